@@ -1,0 +1,17 @@
+from . import criteria as criteria
+from . import default_bf as default_bf
+from . import sequential as sequential
+from .comparison.compare import bayes_factor as bayes_factor
+from .comparison.compare import compare as compare
+from .comparison.groups import group_compare as group_compare
+from .comparison.inclusion import inclusion as inclusion
+from .comparison.report import report as report
+from .errors import EvidenceError as EvidenceError
+from .errors import EvidenceWarning as EvidenceWarning
+from .estimate import evidence as evidence
+from .plots.compare import plot_compare as plot_compare
+from .results.bayes_factor import BayesFactor as BayesFactor
+from .results.evidence import Evidence as Evidence
+from .results.storage import load as load
+from .results.storage import save as save
+from .results.table import ComparisonTable as ComparisonTable

@@ -1,0 +1,1 @@
+"""Questions that set models or hypotheses against each other."""

@@ -1,0 +1,9 @@
+"""What the library raises and warns."""
+
+
+class EvidenceError(ValueError):
+    """There is no valid answer. The message names the cause and what to try."""
+
+
+class EvidenceWarning(UserWarning):
+    """The answer is doubtful. The message says why, and what to try."""

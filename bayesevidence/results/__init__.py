@@ -1,0 +1,1 @@
+"""What the library returns, and how it is printed and saved."""

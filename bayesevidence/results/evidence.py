@@ -1,0 +1,55 @@
+"""The result of integrating one model."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bayesevidence.results.fingerprint import Fingerprint
+
+Kind = Literal["exact", "estimate", "approximation", "lower_bound"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """A model's log marginal likelihood, with how it was found and how far to trust it.
+
+    Attributes
+    ----------
+    log_evidence : float
+        log p(data | model), in nats.
+    mcse : float
+        Numerical standard error in nats: 0 when exact, NaN when unknown.
+    method : str
+        The estimator that gave the value.
+    kind : {"exact", "estimate", "approximation", "lower_bound"}
+    description : str
+        What was integrated how, in plain words.
+    warnings : tuple of str
+        Reasons to doubt the value. Any makes `reliable` false.
+    notes : tuple of str
+        Facts worth reporting that cast no doubt, such as a renormalised prior.
+    diagnostics : dict
+        The method's own checks, as values that JSON can hold.
+    priors : dict
+        Each free variable's prior, as text.
+    data : Fingerprint, optional
+        Identifies the observations, so that only like is compared with like.
+    random_seed : int, optional
+        The seed that reproduces the value.
+    """
+
+    log_evidence: float
+    mcse: float
+    method: str
+    kind: Kind
+    description: str = ""
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    priors: dict[str, str] = field(default_factory=dict)
+    data: Fingerprint | None = None
+    random_seed: int | None = None
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
