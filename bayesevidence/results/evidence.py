@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from bayesevidence.results.display import KIND_WORDS, Printable, Summary, format_estimate
 from bayesevidence.results.fingerprint import Fingerprint
 
 Kind = Literal["exact", "estimate", "approximation", "lower_bound"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Evidence(Printable):
     """A model's log marginal likelihood, with how it was found and how far to trust it.
 
     Attributes
@@ -53,3 +54,13 @@ class Evidence:
     def reliable(self) -> bool:
         """Whether every check passed."""
         return not self.warnings
+
+    def _summary(self) -> Summary:
+        rows = {
+            "log evidence": format_estimate(self.log_evidence, self.mcse, self.kind) + " nats",
+            "method": f"{self.method} ({KIND_WORDS[self.kind]})",
+        }
+        if self.description:
+            rows["route"] = self.description
+        rows["reliable"] = "yes" if self.reliable else "NO"
+        return Summary("Evidence", rows, self.warnings, self.notes)

@@ -1,0 +1,124 @@
+"""The ratio of two evidences."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesevidence.results.display import (
+    KIND_WORDS,
+    Printable,
+    Summary,
+    format_error,
+    format_estimate,
+    format_exp,
+)
+from bayesevidence.results.evidence import Kind
+from bayesevidence.results.strength import strength
+
+
+def ratio_kind(kinds: Iterable[str]) -> Kind:
+    """The kind of a ratio of evidences of these kinds. A ratio of bounds bounds nothing."""
+    present = set(kinds)
+    if present - {"exact", "estimate"}:
+        return "approximation"
+    return "estimate" if "estimate" in present else "exact"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesFactor(Printable):
+    """How much better one hypothesis predicted the data than another.
+
+    Attributes
+    ----------
+    log_bf : float or ndarray
+        log p(data | numerator) - log p(data | denominator), in nats.
+    mcse : float or ndarray
+        Numerical standard error of `log_bf`: 0 when exact, NaN when unknown.
+    numerator, denominator : str
+        The hypotheses' names.
+    method : str
+    kind : {"exact", "estimate", "approximation"}
+    warnings : tuple of str
+        Reasons to doubt the value. Any makes `reliable` false.
+    notes : tuple of str
+        Facts worth reporting that cast no doubt.
+    diagnostics : dict
+    """
+
+    log_bf: Any
+    mcse: Any
+    numerator: str = "H1"
+    denominator: str = "H0"
+    method: str = ""
+    kind: Kind = "exact"
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def bf(self) -> Any:
+        """exp(log_bf), as a long double beyond 1e±300. Calculate with `log_bf`."""
+        is_extreme = np.any(np.abs(self.log_bf) > 700)
+        with np.errstate(over="ignore", under="ignore"):
+            value = np.exp(self.log_bf, dtype=np.longdouble if is_extreme else float)
+        return value if is_extreme or np.ndim(value) else float(value)
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    @property
+    def label(self) -> Any:
+        """Strength and direction on Jeffreys's scale, such as "strong evidence for H1"."""
+        return self.describe()
+
+    def describe(self, scale: str = "jeffreys") -> Any:
+        """Strength and direction in words, on the "jeffreys" or "kass_raftery" scale."""
+        log_bf = np.asarray(self.log_bf)
+        favoured = np.where(log_bf > 0, str(self.numerator), str(self.denominator))
+        words = np.strings.add(np.strings.add(strength(log_bf, scale), " evidence for "), favoured)
+        words = np.where(log_bf == 0, "no evidence either way", words)
+        words = np.where(np.isnan(log_bf), "undefined", words)
+        return words if words.ndim else str(words)
+
+    def inverse(self) -> "BayesFactor":
+        """The Bayes factor of the denominator against the numerator."""
+        return BayesFactor(
+            log_bf=-self.log_bf,
+            mcse=self.mcse,
+            numerator=self.denominator,
+            denominator=self.numerator,
+            method=self.method,
+            kind=ratio_kind([self.kind]),
+            warnings=self.warnings,
+            notes=self.notes,
+            diagnostics=self.diagnostics,
+        )
+
+    def _summary(self) -> Summary:
+        if np.ndim(self.log_bf):
+            rows = {
+                "BF": _format_array(self.log_bf, format_exp),
+                "log BF": _format_array(self.log_bf, "{:.4f}".format),
+                "mcse": _format_array(self.mcse, format_error),
+            }
+        else:
+            log_bf, mcse = float(self.log_bf), float(self.mcse)
+            mark = "≈ " if self.kind == "approximation" else ""
+            rows = {
+                "BF": f"{mark}{format_exp(log_bf)}  (1/BF: {mark}{format_exp(-log_bf)})",
+                "log BF": format_estimate(log_bf, mcse, self.kind),
+                "Jeffreys": self.label,
+                "Kass-Raftery": self.describe("kass_raftery"),
+            }
+        rows["method"] = f"{self.method} ({KIND_WORDS.get(self.kind, self.kind)})".strip()
+        title = f"Bayes factor of {self.numerator} against {self.denominator}"
+        return Summary(title, rows, self.warnings, self.notes)
+
+
+def _format_array(values: Any, formatter: Any) -> str:
+    array = np.asarray(values, dtype=float)
+    return np.array2string(array, threshold=12, formatter={"float_kind": formatter})
