@@ -15,3 +15,4 @@ from .results.evidence import Evidence as Evidence
 from .results.storage import load as load
 from .results.storage import save as save
 from .results.table import ComparisonTable as ComparisonTable
+from . import plots as plots
