@@ -16,3 +16,6 @@ from .results.storage import load as load
 from .results.storage import save as save
 from .results.table import ComparisonTable as ComparisonTable
 from . import plots as plots
+from .comparison.groups import GroupComparison as GroupComparison
+from .comparison.incomplete import IncompleteError as IncompleteError
+from .comparison.incomplete import Interrupted as Interrupted

@@ -239,7 +239,7 @@ class Panel:
 
 def _legend_entry(function: str, style: dict[str, Any], backend: str) -> dict[str, Any]:
     """Legends hold only lines, so areas show as thick ones; matplotlib's can carry markers."""
-    entry = {key: style[key] for key in ("color", "linestyle", "width") if key in style}
+    entry = {key: value for key, value in style.items() if key in ("color", "linestyle", "width")}
     if function == "fill_between_y":
         entry["width"] = 8
     if backend == "matplotlib":

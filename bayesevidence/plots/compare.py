@@ -8,7 +8,8 @@ import pandas as pd
 from arviz_plots import PlotCollection
 
 from bayesevidence.errors import EvidenceError
-from bayesevidence.plots.canvas import PALETTE, Canvas, Panel
+from bayesevidence.plots.canvas import PALETTE, Canvas
+from bayesevidence.plots.rows import error_bars, name_rows, probability_bars, row_labels
 from bayesevidence.results.bayes_factor import ratio_kind
 from bayesevidence.results.table import COLUMNS
 
@@ -53,36 +54,9 @@ def plot_compare(
         if (chosen := (rows["kind"] == kind).to_numpy()).any():
             style = {"marker": marker, "color": PALETTE[index], "label": kind.replace("_", " ")}
             left.points("point_estimate", rows["log_bf"][chosen], at[chosen], **style)
-    error_bars(left, rows["log_bf"], rows["log_bf_mcse"], at)
-    doubts = np.where(rows["warning"], " (doubtful)", "")
-    name_rows(left, [f"{name}{doubt}" for name, doubt in zip(rows.index, doubts, strict=True)])
+    error_bars(left, rows["log_bf"], rows["log_bf_mcse"])
+    name_rows(left, row_labels(rows))
 
     right = canvas.panel(1, xlabel="Probability", title=f"Posterior probability{caveat}")
-    probability_bars(right, rows["weight"], rows["prior"])
-    error_bars(right, rows["weight"], rows["weight_mcse"], at)
-    name_rows(right, [""] * len(rows))
+    probability_bars(right, rows["weight"], rows["prior"], rows["weight_mcse"])
     return canvas.finish()
-
-
-def name_rows(panel: Panel, names: Any) -> None:
-    """Label rows drawn at heights 0, -1, -2 and so on."""
-    panel.ticks("y", -np.arange(len(names)), names)
-    panel.limits("y", 0.4 - len(names), 0.6)
-
-
-def error_bars(panel: Panel, value: pd.Series, mcse: pd.Series, at: np.ndarray) -> None:
-    """Horizontal bars of two numerical standard errors, where there are any."""
-    if (mcse > 0).any():
-        low, high = value - 2 * mcse, value + 2 * mcse
-        panel.segments("error_bar", low, at, high, at, color="B1", label="± 2 mcse")
-
-
-def probability_bars(panel: Panel, posterior: pd.Series, prior: pd.Series) -> None:
-    """Posterior probabilities as horizontal bars, with their values and their priors."""
-    at = -np.arange(len(posterior))
-    panel.bars("posterior", at, posterior, horizontal=True, color=PALETTE[5], label="posterior")
-    panel.segments("prior", prior, at - 0.42, prior, at + 0.42, color=PALETTE[1], label="prior")
-    for height, value in zip(at, posterior, strict=True):
-        panel.text("value", 1.04, height, f"{value:.3f}", horizontal_align="left")
-    panel.ticks("x", [0, 0.25, 0.5, 0.75, 1], ["0", "0.25", "0.5", "0.75", "1"])
-    panel.limits("x", 0, 1.22)

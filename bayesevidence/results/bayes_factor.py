@@ -14,7 +14,7 @@ from bayesevidence.results.display import (
     format_estimate,
     format_exp,
 )
-from bayesevidence.results.evidence import Kind
+from bayesevidence.results.evidence import Evidence, Kind
 from bayesevidence.results.strength import strength
 
 
@@ -45,6 +45,10 @@ class BayesFactor(Printable):
     notes : tuple of str
         Facts worth reporting that cast no doubt.
     diagnostics : dict
+    evidences : dict of str to Evidence
+        The two models' results, where the ratio came from integrating each.
+    random_seed : int, optional
+        The seed that reproduces the value.
     """
 
     log_bf: Any
@@ -56,6 +60,8 @@ class BayesFactor(Printable):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    evidences: dict[str, Evidence] = field(default_factory=dict)
+    random_seed: int | None = None
 
     @property
     def bf(self) -> Any:
@@ -96,6 +102,8 @@ class BayesFactor(Printable):
             warnings=self.warnings,
             notes=self.notes,
             diagnostics=self.diagnostics,
+            evidences=self.evidences,
+            random_seed=self.random_seed,
         )
 
     def _summary(self) -> Summary:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from bayesevidence.results.display import KIND_WORDS, Printable, Summary, format_estimate
 from bayesevidence.results.fingerprint import Fingerprint
+from bayesevidence.results.versions import installed_versions
 
 Kind = Literal["exact", "estimate", "approximation", "lower_bound"]
 
@@ -36,6 +37,8 @@ class Evidence(Printable):
         Identifies the observations, so that only like is compared with like.
     random_seed : int, optional
         The seed that reproduces the value.
+    versions : str
+        The software that computed it.
     """
 
     log_evidence: float
@@ -49,6 +52,7 @@ class Evidence(Printable):
     priors: dict[str, str] = field(default_factory=dict)
     data: Fingerprint | None = None
     random_seed: int | None = None
+    versions: str = field(default_factory=installed_versions, compare=False)
 
     @property
     def reliable(self) -> bool:

@@ -36,16 +36,25 @@ class ComparisonTable(pd.DataFrame):
         Which terms each model has, for `inclusion`.
     notes : tuple of str
         Facts about the comparison that are worth reporting.
+    random_seed : int or None
+        The seed that reproduces the table.
     """
 
-    _metadata: ClassVar[list[str]] = ["evidences", "terms", "notes"]
+    _metadata: ClassVar[list[str]] = ["evidences", "terms", "notes", "random_seed"]
     evidences: Mapping[Any, Evidence] = {}
     terms: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    random_seed: int | None = None
 
     @property
     def _constructor(self) -> Callable[..., pd.DataFrame]:
         return _table_or_frame
+
+    def __finalize__(self, other: Any, method: str | None = None, **kwargs: Any) -> pd.DataFrame:
+        # Rows from different tables have different baselines, so their ratios mean nothing.
+        if method == "concat" and sum(isinstance(part, ComparisonTable) for part in other.objs) > 1:
+            return pd.DataFrame(self)
+        return super().__finalize__(other, method=method, **kwargs)
 
     @property
     def log_weight(self) -> pd.Series:
@@ -71,6 +80,8 @@ class ComparisonTable(pd.DataFrame):
             kind=ratio_kind(rows["kind"]),
             warnings=rows._warnings(),
             notes=rows._notes(),
+            evidences={str(name): self.evidences[name] for name in names if name in self.evidences},
+            random_seed=self.random_seed,
         )
 
     def pairwise(self, value: str = "log_bf") -> pd.DataFrame:

@@ -1,0 +1,178 @@
+"""Set models of the same data against each other."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesevidence.comparison.arguments import check_models, check_names, prior_probabilities
+from bayesevidence.comparison.incomplete import IncompleteError
+from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
+from bayesevidence.comparison.same_data import on_same_data
+from bayesevidence.comparison.terms import terms_frame
+from bayesevidence.comparison.transforms import Transform, check_transform
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.results.bayes_factor import BayesFactor
+from bayesevidence.results.evidence import Evidence
+from bayesevidence.results.table import ComparisonTable, comparison_table
+
+
+def compare(
+    models: Mapping[Any, Any],
+    prior_probs: Mapping[Any, float] | None = None,
+    *,
+    transforms: Mapping[Any, Transform] | None = None,
+    assume_same_data: bool = False,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> ComparisonTable:
+    """Rank models of the same data by their evidence.
+
+    A model's posterior probability is its prior probability times its evidence, normalised.
+
+    Parameters
+    ----------
+    models : mapping
+        From names to PyMC or Bambi models, ``(model, idata)`` pairs or `Evidence` results.
+    prior_probs : mapping, optional
+        Each model's prior probability, scaled to sum to one. Equal by default.
+    transforms : mapping, optional
+        From the names of models that observe a function of the data to that function: "log",
+        "log1p", "log2", "log10", "sqrt", "logit", "linear", a callable, or a mapping from
+        observed variables to names. The Jacobian is added to that model's evidence.
+    assume_same_data : bool
+        Compare models even though their observed values differ, and note it in the table.
+    executor : concurrent.futures.Executor, optional
+        Where to integrate the models. The numbers do not depend on it.
+    random_seed : int or Generator, optional
+        Each model gets an independent seed from it.
+    progressbar : bool
+    **options
+        Passed to `evidence`, such as `method`, `target_error` and `potentials`.
+
+    Returns
+    -------
+    ComparisonTable
+        A DataFrame indexed by name, with the highest evidence first.
+
+    Raises
+    ------
+    IncompleteError
+        If a model fails or the data differ. Continue with ``{**models, **error.finished}``.
+
+    Examples
+    --------
+    >>> table = compare({"line": line, "curve": (curve, idata)})  # doctest: +SKIP
+    >>> table.bayes_factor("curve", "line")  # doctest: +SKIP
+    """
+    check_models(models)
+    names = list(models)
+    prior = prior_probabilities(prior_probs, names)
+    if not isinstance(transforms, Mapping | None):
+        raise EvidenceError(f"transforms must map names among {names} to transforms like 'log'.")
+    transforms = transforms or {}
+    check_names(transforms, names, "transforms")
+    for transform in transforms.values():
+        check_transform(transform)
+
+    seed = root_seed(random_seed)
+    pending = {
+        name: partial(_integrate, entry, child, options)
+        for (name, entry), child in zip(models.items(), child_seeds(seed, len(names)), strict=True)
+        if not isinstance(entry, Evidence)
+    }
+    # Doubts are raised below instead, with the model's name, wherever it was integrated.
+    with warnings.catch_warnings(action="ignore", category=EvidenceWarning):
+        found = {**models, **run_jobs(pending, executor=executor, progressbar=progressbar)}
+    try:
+        evidences, notes = on_same_data(found, transforms, assume_same_data)
+        table = tabulate(evidences, prior)
+    except EvidenceError as error:
+        raise IncompleteError(str(error), found) from None
+    table.notes += notes
+    table.random_seed = seed if pending else None
+    for name, evidence in evidences.items():
+        if evidence.warnings:
+            warnings.warn(f"{name}: {' '.join(evidence.warnings)}", EvidenceWarning, stacklevel=2)
+    return table
+
+
+def bayes_factor(
+    numerator: Any,
+    denominator: Any,
+    *,
+    names: Sequence[str] = ("model 1", "model 2"),
+    **options: Any,
+) -> BayesFactor:
+    """The ratio of two models' evidences; above one, the data favour the first.
+
+    Parameters
+    ----------
+    numerator, denominator : model, (model, idata) or Evidence
+    names : pair of str
+        What to call them, in the result and in `transforms`.
+    **options
+        Those of `compare` and `evidence`.
+
+    Examples
+    --------
+    >>> bayes_factor(effect, null, names=("effect", "null")).log_bf  # doctest: +SKIP
+    """
+    if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:
+        raise EvidenceError(f"names must be two different names, not {names!r}.")
+    table = compare({names[0]: numerator, names[1]: denominator}, **options)
+    return table.bayes_factor(*names)
+
+
+def tabulate(evidences: Mapping[Any, Evidence], prior: np.ndarray | None = None) -> ComparisonTable:
+    """The table of evidences that are already known to be of the same data."""
+    results = list(evidences.values())
+    terms = {name: ev.diagnostics.get("terms") for name, ev in evidences.items()}
+    table = comparison_table(
+        list(evidences),
+        [ev.log_evidence for ev in results],
+        mcse=[ev.mcse for ev in results],
+        prior=prior,
+        method=[ev.method for ev in results],
+        kind=[ev.kind for ev in results],
+        warning=[not ev.reliable for ev in results],
+        terms=None if None in terms.values() else terms_frame(terms, list(evidences)),
+    )
+    table.evidences = dict(evidences)
+    table.notes = _automatic_prior_notes(evidences)
+    return table
+
+
+def _integrate(entry: Any, random_seed: int, options: Mapping[str, Any]) -> Evidence:
+    # Imported here so that comparing finished results does not load the numerical core.
+    from bayesevidence.estimate import evidence
+
+    model, idata = entry if isinstance(entry, tuple | list) else (entry, None)
+    return evidence(model, idata, random_seed=random_seed, progressbar=False, **options)
+
+
+def _automatic_prior_notes(evidences: Mapping[Any, Evidence]) -> tuple[str, ...]:
+    """One note for each shared parameter whose prior Bambi made differ between models."""
+    automatic = dict.fromkeys(
+        name for ev in evidences.values() for name in ev.diagnostics.get("automatic_priors", ())
+    )
+    notes = []
+    for parameter in automatic:
+        models_by_prior: dict[str, list[str]] = {}
+        for name, ev in evidences.items():
+            if parameter in ev.priors:
+                models_by_prior.setdefault(ev.priors[parameter], []).append(str(name))
+        if len(models_by_prior) > 1:
+            listed = [f"{text} in {', '.join(names)}" for text, names in models_by_prior.items()]
+            notes.append(f"The prior of {parameter} differs: {'; '.join(listed)}.")
+    if notes:
+        notes.append(
+            "Bambi scales automatic priors from the data and the formula, and these differences "
+            "count in the Bayes factors. Set the shared priors yourself, or use drop_terms."
+        )
+    return tuple(notes)

@@ -1,0 +1,99 @@
+"""The evidence for each term, averaged over the models."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bayesevidence.comparison.terms import factors, terms_frame
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.bayes_factor import ratio_kind
+from bayesevidence.results.table import ComparisonTable
+
+
+def inclusion(table: ComparisonTable, terms: Any = None, *, matched: bool = False) -> pd.DataFrame:
+    """Posterior inclusion probabilities and inclusion Bayes factors.
+
+    A term's inclusion Bayes factor is the posterior odds of the models that contain it against
+    those that do not, divided by the prior odds.
+
+    Parameters
+    ----------
+    table : ComparisonTable
+    terms : mapping or DataFrame, optional
+        From each model's name to a list of its terms, or a boolean frame of models by terms.
+        By default, ``table.terms``.
+    matched : bool
+        Use only pairs of models that differ in nothing but the term, and have no higher
+        interaction ("a:b") of it. Probabilities are then conditional on those models.
+
+    Returns
+    -------
+    DataFrame
+        By term: `prior`, `probability`, `probability_mcse`, `log_bf`, `log_bf_mcse`, `kind` and
+        `warning`. `log_bf` is NaN for a term with no model on one side.
+
+    Examples
+    --------
+    >>> inclusion(table, {"null": [], "a": ["a"], "both": ["a", "b"]})  # doctest: +SKIP
+    """
+    if not isinstance(table, ComparisonTable):
+        raise EvidenceError(f"inclusion takes a table from compare, not a {type(table).__name__}.")
+    frame = terms_frame(table.terms if terms is None else terms, table.index)
+    contains = np.ascontiguousarray(frame.to_numpy(bool).T)
+    usable = _matched(contains, frame.columns) if matched else np.ones_like(contains)
+    prior, mcse = table["prior"].to_numpy(), table["mcse"].to_numpy()
+    log_weight, doubtful = table.log_weight.to_numpy(), table["warning"].to_numpy(bool)
+
+    rows = []
+    for has, used in zip(contains, usable, strict=True):
+        sides = np.flatnonzero(has & used), np.flatnonzero(~has & used)
+        (log_with, error_with), (log_without, error_without) = (
+            _log_total(log_weight[side], mcse[side]) for side in sides
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_prior_odds = np.log(prior[sides[0]].sum()) - np.log(prior[sides[1]].sum())
+            log_odds = log_with - log_without
+            log_bf = log_odds - log_prior_odds
+        error = np.hypot(error_with, error_without)
+        rows.append(
+            {
+                "prior": expit(log_prior_odds),
+                "probability": expit(log_odds),
+                "probability_mcse": expit(log_odds) * expit(-log_odds) * error,
+                "log_bf": log_bf,
+                "log_bf_mcse": np.nan if np.isnan(log_bf) else error,
+                "warning": doubtful[used].any(),
+            }
+        )
+    if not rows:
+        raise EvidenceError("No model has any term, so there is nothing to include.")
+    result = pd.DataFrame(rows, index=frame.columns.rename("term"))
+    result.insert(5, "kind", ratio_kind(table["kind"].unique()))
+    return result
+
+
+def _log_total(log_weight: np.ndarray, mcse: np.ndarray) -> tuple[float, float]:
+    """The log of a sum of weights, and its error by the delta method."""
+    peak = log_weight.max(initial=-np.inf)
+    if peak == -np.inf:
+        return peak, 0.0
+    weight = np.exp(log_weight - peak)
+    return peak + np.log(weight.sum()), np.linalg.norm(weight * mcse) / weight.sum()
+
+
+def _matched(contains: np.ndarray, terms: pd.Index) -> np.ndarray:
+    """For each term, the models whose twin with that term toggled is also in the table."""
+    # A model's key is the XOR of its terms' codes, so toggling a term is one more XOR.
+    codes = np.random.default_rng(0).integers(2**63, size=len(terms))
+    keys = np.zeros(contains.shape[1], dtype=np.int64)
+    for code, has in zip(codes, contains, strict=True):
+        keys ^= code * has
+    known = pd.Index(keys).unique()
+    usable = np.empty_like(contains)
+    parts = [factors(term) for term in terms]
+    for row, (code, part) in enumerate(zip(codes, parts, strict=True)):
+        in_higher = contains[[part < other for other in parts]].any(axis=0)
+        usable[row] = (known.get_indexer(keys ^ code) >= 0) & ~in_higher
+    return usable

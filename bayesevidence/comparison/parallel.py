@@ -1,0 +1,140 @@
+"""Run independent jobs, here or on an executor, without losing the ones that finish."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Executor, Future, as_completed
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from bayesevidence.comparison.incomplete import IncompleteError, Interrupted
+from bayesevidence.errors import EvidenceError
+
+Key = TypeVar("Key", bound=Hashable)
+Result = TypeVar("Result")
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+MAX_LISTED = 5
+# PyTensor's settings and caches are global, so the threads of one process take turns.
+_ONE_JOB_PER_PROCESS = threading.RLock()
+
+
+def root_seed(random_seed: Seed) -> int:
+    """An integer that reproduces the call, even when the caller gave none."""
+    try:
+        rng = np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise EvidenceError(
+            f"random_seed must be a non-negative integer, a Generator or None, not {random_seed!r}."
+        ) from error
+    return int(random_seed if isinstance(random_seed, int | np.integer) else rng.integers(2**32))
+
+
+def child_seeds(random_seed: Seed, count: int) -> list[int]:
+    """Seeds for independent jobs. The first few do not depend on `count`."""
+    return np.random.default_rng(root_seed(random_seed)).integers(2**63, size=count).tolist()
+
+
+def run_jobs(
+    jobs: Mapping[Key, Callable[[], Result]],
+    *,
+    executor: Executor | None = None,
+    progressbar: bool = True,
+    description: str = "Models",
+) -> dict[Key, Result]:
+    """Call every job, and return the results under the same keys, in the same order.
+
+    Jobs may be closures and may hold PyMC models. Seed each one from `child_seeds`, so that
+    where and when it runs cannot change its result.
+
+    Raises
+    ------
+    IncompleteError
+        After all the other jobs have run, if any failed. Its `finished` has their results.
+    Interrupted
+        On Ctrl-C. It is a KeyboardInterrupt, and has `finished` too.
+    """
+    if executor is not None and not isinstance(executor, Executor):
+        raise EvidenceError(
+            f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    finished: dict[Key, Result] = {}
+    failures: dict[Key, Exception] = {}
+    futures: dict[Future, Key] = {}
+
+    def attempt(key: Key, get_result: Callable[[], Result]) -> None:
+        try:
+            finished[key] = get_result()
+        except Exception as error:
+            failures[key] = error
+
+    def in_order(found: Mapping[Key, Any]) -> dict[Key, Any]:
+        return {key: found[key] for key in jobs if key in found}
+
+    try:
+        if executor is None:
+            outcomes: Any = jobs.items()
+        else:
+            for key, job in jobs.items():
+                try:
+                    futures[executor.submit(_run_pickled, cloudpickle.dumps(job))] = key
+                except Exception as error:
+                    failures[key] = error
+            outcomes = ((futures[future], future.result) for future in as_completed(futures))
+        with _progress(progressbar) as progress:
+            bar = progress.add_task(description, total=len(jobs))
+            for key, get_result in outcomes:
+                attempt(key, get_result)
+                progress.advance(bar)
+    except KeyboardInterrupt:
+        for future, key in futures.items():
+            if not future.cancel() and future.done():
+                # Ctrl-C reaches workers too, and comes back as their result.
+                with suppress(KeyboardInterrupt):
+                    attempt(key, future.result)
+        raise Interrupted(_kept(finished, jobs), in_order(finished), in_order(failures)) from None
+    if failures:
+        failures = in_order(failures)
+        message = f"{_explain(failures)}\n{_kept(finished, jobs)}"
+        first = next(iter(failures.values()))
+        raise IncompleteError(message, in_order(finished), failures) from first
+    return in_order(finished)
+
+
+def _run_pickled(job: bytes) -> Any:
+    with _ONE_JOB_PER_PROCESS:
+        return cloudpickle.loads(job)()
+
+
+def _progress(wanted: bool) -> Progress:
+    console = Console(stderr=True)
+    console.quiet = not (wanted and (console.is_terminal or console.is_jupyter))
+    name = TextColumn("{task.description}", markup=False)
+    columns = (name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=console.quiet
+    )
+
+
+def _explain(failures: Mapping[Any, Exception]) -> str:
+    """Each distinct reason once, with the jobs that it stopped."""
+    keys_by_reason: dict[str, list[str]] = {}
+    for key, error in failures.items():
+        prefix = "" if isinstance(error, EvidenceError) else f"{type(error).__name__}: "
+        keys_by_reason.setdefault(f"{prefix}{error}", []).append(repr(key))
+    return "\n".join(
+        f"{', '.join(keys[:MAX_LISTED])}{' and more' * (len(keys) > MAX_LISTED)} failed: {reason}"
+        for reason, keys in list(keys_by_reason.items())[:MAX_LISTED]
+    )
+
+
+def _kept(finished: Mapping[Any, Any], jobs: Mapping[Any, Any]) -> str:
+    return (
+        f"{len(finished)} of {len(jobs)} finished, and are in this exception's `finished` "
+        "(at a prompt, sys.last_value.finished)."
+    )

@@ -1,0 +1,270 @@
+"""A comparison written up for a paper."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesevidence.comparison import markup
+from bayesevidence.comparison.citations import METHODS, REFERENCES, SCALE_SOURCES
+from bayesevidence.comparison.groups import GroupComparison
+from bayesevidence.comparison.parallel import Seed, root_seed
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.bayes_factor import BayesFactor, ratio_kind
+from bayesevidence.results.display import KIND_WORDS, format_estimate, format_exp, remarks
+from bayesevidence.results.evidence import Evidence
+from bayesevidence.results.table import ComparisonTable
+from bayesevidence.results.versions import installed_versions
+
+Blocks = list[str | markup.Table]
+
+FORMATS = {"markdown": markup.markdown, "latex": markup.latex}
+STATISTICS: dict[str, Any] = {
+    "mean": np.mean,
+    "standard deviation": np.std,
+    "minimum": np.min,
+    "maximum": np.max,
+}
+MISFIT_TAIL = 0.01
+
+
+class Report(str):
+    """A report's text. `predictive` has the replicated data, if a check was asked for."""
+
+    format_name = "markdown"
+    predictive: xr.DataTree | None = None
+
+    def _repr_markdown_(self) -> str:
+        return str(self) if self.format_name == "markdown" else f"```latex\n{self}```"
+
+
+def report(
+    result: ComparisonTable | BayesFactor | Evidence | GroupComparison,
+    format: str = "markdown",
+    *,
+    scale: str = "jeffreys",
+    check: Mapping[Any, Any] | None = None,
+    max_models: int = 10,
+    random_seed: Seed = None,
+) -> Report:
+    """Write a result up, with its direction, errors, priors, method, versions, seed and sources.
+
+    Parameters
+    ----------
+    result : ComparisonTable, BayesFactor, Evidence or GroupComparison
+    format : {"markdown", "latex"}
+    scale : {"jeffreys", "kass_raftery"}
+        Whose words describe the strength of evidence.
+    check : mapping, optional
+        The models that were compared, by name. The most probable one gets a posterior predictive
+        check, from its `idata` if it is a ``(model, idata)`` pair and otherwise by sampling.
+    max_models : int
+        How many of a table's first rows to write out.
+    random_seed : int or Generator, optional
+        For the check. By default, the result's own seed.
+
+    Returns
+    -------
+    Report
+        A string. After a check, pass its `predictive` to `arviz_plots.plot_ppc_dist`.
+    """
+    for value, choices in ((format, FORMATS), (scale, SCALE_SOURCES)):
+        if value not in choices:
+            raise EvidenceError(f"Unknown option {value!r}. Choose from: {', '.join(choices)}.")
+    winner = None
+    if isinstance(result, ComparisonTable):
+        blocks, winner = _table_blocks(result, scale, max_models), result["weight"].idxmax()
+    elif isinstance(result, BayesFactor) and np.ndim(result.log_bf) == 0:
+        blocks = _bayes_factor_blocks(result, scale)
+        winner = result.numerator if result.log_bf >= 0 else result.denominator
+    elif isinstance(result, Evidence):
+        blocks = _evidence_blocks(result)
+    elif isinstance(result, GroupComparison):
+        blocks = _group_blocks(result)
+    else:
+        raise EvidenceError(
+            "report takes a table from compare, a single BayesFactor, an Evidence or a group "
+            f"comparison, not this {type(result).__name__}."
+        )
+    predictive = None
+    if check is not None:
+        seed = getattr(result, "random_seed", None) if random_seed is None else random_seed
+        predictive = _replicate(check, winner, root_seed(seed))
+        blocks += _check_blocks(predictive, winner)
+    prose = " ".join(block for block in blocks if isinstance(block, str))
+    if cited := [entry for key, entry in REFERENCES.items() if key in prose]:
+        blocks += ["References:", *cited]
+    text = Report(FORMATS[format](blocks))
+    text.format_name, text.predictive = format, predictive
+    return text
+
+
+def _direction(bf: BayesFactor, scale: str) -> str:
+    """A Bayes factor as a sentence, turned so that the favoured model comes first."""
+    bf = bf if bf.log_bf >= 0 else bf.inverse()
+    about = "approximately " if bf.kind == "approximation" else ""
+    return (
+        f"The data are {about}{format_exp(bf.log_bf)} times as likely under {bf.numerator} as "
+        f"under {bf.denominator} (log Bayes factor "
+        f"{format_estimate(bf.log_bf, bf.mcse, bf.kind)}): {bf.describe(scale)}."
+    )
+
+
+def _conventions(scale: str, kind: str) -> str:
+    caveat = " Values marked ≈ or ≥ are approximations or bounds, and have an unknown bias."
+    return (
+        f"Verbal labels follow a conventional scale ({SCALE_SOURCES[scale]}). Logarithms are "
+        f"natural, and ± is one numerical standard error.{caveat * (kind == 'approximation')}"
+    )
+
+
+def _table_blocks(table: ComparisonTable, scale: str, max_models: int) -> Blocks:
+    if max_models < 1:
+        raise EvidenceError(f"max_models must be at least 1, not {max_models}.")
+    shown = table.nlargest(max_models, "log_bf")
+    best, likeliest = shown.index[0], table["weight"].idxmax()
+    kind = ratio_kind(table["kind"].unique())
+    against_best = [table.bayes_factor(name, best) for name in shown.index]
+    prior = "equal" if table["prior"].nunique() == 1 else "the stated"
+    about = "approximately " if kind == "approximation" else ""
+    sentences = [
+        f"We compared {len(table)} models by their marginal likelihoods (Kass and Raftery 1995).",
+        *(_direction(bf, scale) for bf in against_best[1:]),
+        f"With {prior} prior probabilities, {likeliest} has the highest posterior probability, "
+        f"{about}{_probability(table['weight'].max())}.",
+        _conventions(scale, kind),
+    ]
+    if len(shown) < len(table):
+        sentences.append(f"The table shows the {len(shown)} with the highest evidence.")
+    columns = {"Model": [str(name) for name in shown.index]}
+    if shown["log_evidence"].notna().all():
+        values = shown[["log_evidence", "mcse", "kind"]].itertuples(index=False)
+        columns["Log evidence"] = [format_estimate(*row) for row in values]
+    columns["Log BF against best"] = [
+        "0" if rank == 0 else format_estimate(bf.log_bf, bf.mcse, bf.kind)
+        for rank, bf in enumerate(against_best)
+    ]
+    columns["Prior"] = [f"{value:.3g}" for value in shown["prior"]]
+    columns["Posterior"] = [
+        "≈ " * (kind == "approximation") + _probability(weight, error)
+        for weight, error in zip(shown["weight"], shown["weight_mcse"], strict=True)
+    ]
+    evidences = {name: table.evidences[name] for name in shown.index if name in table.evidences}
+    return [
+        " ".join(sentences),
+        [list(columns), *zip(*columns.values(), strict=True)],
+        *_provenance(evidences, shown["method"], table.random_seed),
+        *remarks(table._warnings(), shown._notes()),
+    ]
+
+
+def _bayes_factor_blocks(bf: BayesFactor, scale: str) -> Blocks:
+    if np.isnan(bf.log_bf):
+        raise EvidenceError("This Bayes factor is undefined (NaN), so there is nothing to report.")
+    return [
+        f"We compared {bf.numerator} with {bf.denominator} by the Bayes factor (Kass and Raftery "
+        f"1995). {_direction(bf, scale)} {_conventions(scale, bf.kind)}",
+        *_provenance(bf.evidences, bf.method.split(" / "), bf.random_seed),
+        *remarks(bf.warnings, bf.notes),
+    ]
+
+
+def _evidence_blocks(ev: Evidence) -> Blocks:
+    value = format_estimate(ev.log_evidence, ev.mcse, ev.kind)
+    return [
+        f"The model's log marginal likelihood is {value} nats ({KIND_WORDS[ev.kind]}).",
+        *_provenance({"the model": ev}, [ev.method], ev.random_seed),
+        *remarks(ev.warnings, ev.notes),
+    ]
+
+
+def _group_blocks(group: GroupComparison) -> Blocks:
+    frame = group.to_frame()
+    head = ["Model", "Frequency", "Exceedance", "Protected exceedance", "Fixed-effects log BF"]
+    rows = [
+        [
+            str(name),
+            *(_probability(frame.at[name, s], error) for s, error in group.mcse.loc[name].items()),
+            format_estimate(*group.fixed_effects.loc[name, ["log_bf", "log_bf_mcse", "kind"]]),
+        ]
+        for name in frame.index
+    ]
+    return [
+        f"We compared {len(frame)} models across {len(group.assignment)} subjects by variational "
+        "random-effects model selection (Stephan et al. 2009; Rigoux et al. 2014). The most "
+        f"frequent model is {rows[0][0]}, with an expected frequency of {rows[0][1]} and a "
+        f"protected exceedance probability of {rows[0][3]}. The probability that all models are "
+        f"equally frequent is {_probability(group.omnibus_risk)}.",
+        [head, *rows],
+        *_provenance({}, [], None),
+        *remarks(group.warnings, ()),
+    ]
+
+
+def _probability(value: float, mcse: float = 0.0) -> str:
+    """Rounded, but never to certainty."""
+    if not 0.001 <= value <= 0.999:
+        return "< 0.001" if value < 0.5 else "> 0.999"
+    return f"{value:.3f} ± {mcse:.3f}" if mcse >= 0.0005 else f"{value:.3f}"
+
+
+def _provenance(
+    evidences: Mapping[Any, Evidence], methods: Iterable[str], seed: int | None
+) -> list[str]:
+    """Paragraphs on each model's priors and route, then on the software and the seed."""
+    paragraphs = []
+    for name, ev in evidences.items():
+        text = f"The evidence of {name} was found by {METHODS.get(ev.method, ev.method)}"
+        if seed is None and ev.random_seed is not None:
+            text += f", with seed {ev.random_seed}"
+        text += f": {ev.description.rstrip('.')}." if ev.description else "."
+        if ev.priors:
+            text += f" Priors: {'; '.join(f'{v} ~ {prior}' for v, prior in ev.priors.items())}."
+        paragraphs.append(text)
+    if evidences:
+        versions = " and ".join(dict.fromkeys(ev.versions for ev in evidences.values()))
+        software = f"Computed with {versions}; for PyMC, see Abril-Pla et al. 2023."
+    else:
+        named = [METHODS.get(method, method) for method in dict.fromkeys(methods) if method]
+        software = f"Method: {'; '.join(named)}. " * bool(named)
+        software += f"Written with {installed_versions()}."
+    return [*paragraphs, software + f" The random seed was {seed}." * (seed is not None)]
+
+
+def _replicate(models: Any, winner: Any, random_seed: int) -> xr.DataTree:
+    if winner is None:
+        raise EvidenceError("A predictive check goes with a comparison table or a Bayes factor.")
+    if not isinstance(models, Mapping) or winner not in models:
+        raise EvidenceError(f"check must map names to models, and include the winner, {winner!r}.")
+    from bayesevidence.models.predictive_check import posterior_predictive
+
+    entry = models[winner]
+    model, idata = entry if isinstance(entry, tuple | list) else (entry, None)
+    return posterior_predictive(model, idata, random_seed=random_seed)
+
+
+def _check_blocks(predictive: xr.DataTree, winner: Any) -> Blocks:
+    rows, misfits = [["Variable", "Statistic", "Observed", "Replicated (95%)", "p"]], []
+    for name, draws in predictive["posterior_predictive"].data_vars.items():
+        if name not in predictive["observed_data"]:
+            continue
+        observed = predictive["observed_data"].dataset[name].to_numpy().astype(float).ravel()
+        replicated = draws.transpose("chain", "draw", ...).to_numpy().reshape(-1, observed.size)
+        for label, statistic in STATISTICS.items():
+            seen, simulated = statistic(observed), statistic(replicated.astype(float), axis=1)
+            # Ties count on both sides, or discrete data would be flagged for matching exactly.
+            tied = np.isclose(simulated, seen, rtol=1e-9, atol=0)
+            tail = min(np.mean(tied | (simulated > seen)), np.mean(tied | (simulated < seen)))
+            p_value = min(1.0, 2 * tail)
+            low, high = np.quantile(simulated, [0.025, 0.975])
+            interval = f"{low:.3g} to {high:.3g}"
+            rows.append([str(name), label, f"{seen:.3g}", interval, _probability(p_value)])
+            if p_value < MISFIT_TAIL:
+                misfits.append(f"the {label} of {name}")
+    verdict = f"fails to reproduce {', '.join(misfits)}" if misfits else "reproduces each statistic"
+    return [
+        f"In a posterior predictive check (Gelman et al. 1996), {winner} {verdict} (two-sided "
+        f"tail probability p, threshold {MISFIT_TAIL}).",
+        rows,
+    ]

@@ -1,0 +1,194 @@
+"""Results as a JSON tree plus numeric arrays, and back.
+
+A node is a JSON scalar, or ``[tag, *parts]``. Nothing is pickled, and the only classes that a
+tree can name are this package's dataclasses and named tuples.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.table import ComparisonTable
+
+OWN_MODULE = re.compile(r"bayesevidence(\.[a-z][a-z0-9_]*)+")
+
+
+def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "result") -> Any:
+    """The tree for a value. Its numeric arrays go into `arrays`, named after their fields."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _encode_array(value, arrays, name)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Mapping) and not _is_xarray(value):
+        pairs = ([encode(k, arrays), encode(v, arrays, str(k))] for k, v in value.items())
+        return ["dict", *(node for pair in pairs for node in pair)]
+    if (described := _describe(value)) is None:
+        raise EvidenceError(
+            f"Cannot save {name!r}, which is a {type(value).__name__}. Results, pandas and xarray "
+            "objects, arrays, and lists and dicts of those can be saved."
+        )
+    tag, *parts = described
+    return [tag, *(encode(part, arrays, name) for part in parts)]
+
+
+def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The value that `encode` was given."""
+    if not isinstance(node, list):
+        return node
+    tag, *parts = node
+    if tag == "numbers":
+        return arrays[parts[0]].astype(parts[1]).reshape(parts[2])
+    return BUILDERS[tag](*(decode(part, arrays) for part in parts))
+
+
+def _is_xarray(value: Any) -> bool:
+    return isinstance(value, xr.Dataset | xr.DataTree) or hasattr(value, "to_datatree")
+
+
+def _encode_array(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        return ["masked", encode(value.data, arrays, name), encode(value.mask, arrays, name)]
+    array = np.asarray(value)
+    stored = {"b": "u1", "M": "i8", "m": "i8"}.get(array.dtype.kind)
+    if array.dtype.kind in "iuf":
+        stored = "f4" if array.dtype == np.float16 else array.dtype.str[1:]
+    if array.dtype.kind == "f" and array.dtype.itemsize > 8:
+        array, stored = array.astype(str), None
+    if stored and array.ndim and array.size:
+        key = f"{re.sub('[^A-Za-z0-9]', '_', name)[:40].strip('_')}_{len(arrays)}".lstrip("_")
+        arrays[key] = array.astype(stored).ravel()
+        return ["numbers", key, array.dtype.str, list(array.shape)]
+    items = (array.astype(stored) if stored else array).ravel().tolist()
+    dtype = "O" if value.dtype.kind == "T" else value.dtype.str
+    node = ["array", encode(items, arrays, name), dtype, ["tuple", *array.shape]]
+    return ["scalar", node] if isinstance(value, np.generic) else node
+
+
+def _describe(value: Any) -> tuple | None:
+    """A tag in BUILDERS, and the arguments from which that builder remakes the value."""
+    cls = type(value)
+    if _is_own(cls):
+        names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
+        return "result", cls.__module__, cls.__name__, {n: getattr(value, n) for n in names}
+    for container in (tuple, list, set, frozenset):
+        if isinstance(value, container):
+            return container.__name__, *value
+    match value:
+        case complex():
+            return "complex", value.real, value.imag
+        case ComparisonTable():
+            return "table", pd.DataFrame(value), {n: getattr(value, n) for n in value._metadata}
+        case pd.DataFrame():
+            columns = {
+                (i, label): _values(column) for i, (label, column) in enumerate(value.items())
+            }
+            return "frame", columns, value.index, value.columns, value.attrs
+        case pd.Series():
+            return "series", _values(value), value.index, value.name, value.attrs
+        case pd.MultiIndex():
+            return "multi_index", *(value.get_level_values(i) for i in range(value.nlevels))
+        case pd.RangeIndex():
+            return "range_index", value.start, value.stop, value.step, value.name
+        case pd.Index():
+            return "index", _values(value), value.name
+        case pd.Categorical():
+            return "categorical", value.codes, value.categories, value.ordered
+        case pd.api.extensions.ExtensionArray():
+            return "extension", value.to_numpy(object, na_value=None), str(value.dtype)
+        case pd.Timestamp():
+            return "timestamp", value.isoformat()
+        case xr.Variable():
+            return "variable", value.dims, value.values, value.attrs
+        case xr.DataArray():
+            return "data_array", value.variable, value.coords.to_dataset(), value.name
+        case xr.Dataset():
+            stacked = {d: value.indexes[d] for d in value.dims if d in value.indexes}
+            levels = {d: list(index.names) for d, index in stacked.items() if index.nlevels > 1}
+            flat = value.reset_index(list(levels))
+            return "dataset", dict(flat.variables), list(flat.coords), value.attrs, levels
+        case _ if _is_xarray(value):
+            tree = value if isinstance(value, xr.DataTree) else value.to_datatree()
+            return "tree", tree.to_dict(relative=True), tree.name
+    return None
+
+
+def _values(labelled: pd.Series | pd.Index) -> Any:
+    return labelled.to_numpy() if isinstance(labelled.dtype, np.dtype) else labelled.array
+
+
+def _is_own(cls: Any) -> bool:
+    is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+    return isinstance(cls, type) and is_record and bool(OWN_MODULE.fullmatch(cls.__module__))
+
+
+def _result(module: str, name: str, fields: dict[str, Any]) -> Any:
+    cls = getattr(import_module(module), name) if OWN_MODULE.fullmatch(module) else None
+    if cls is None or not _is_own(cls):
+        raise TypeError(f"{module}.{name} is not one of this package's results")
+    return cls(**fields)
+
+
+def _array(items: list, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    return np.fromiter(items, object, len(items)).astype(dtype).reshape(shape)
+
+
+def _table(frame: pd.DataFrame, metadata: dict[str, Any]) -> ComparisonTable:
+    table = ComparisonTable(frame)
+    table.attrs = frame.attrs
+    for name in metadata.keys() & table._metadata:
+        setattr(table, name, metadata[name])
+    return table
+
+
+def _frame(values: dict, index: pd.Index, columns: pd.Index, attrs: dict) -> pd.DataFrame:
+    series = {i: pd.Series(v, dtype=v.dtype) for i, v in enumerate(values.values())}
+    frame = pd.DataFrame(series, index=range(len(index)))
+    frame.index, frame.columns, frame.attrs = index, columns, attrs
+    return frame
+
+
+def _series(values: Any, index: pd.Index, name: Any, attrs: dict) -> pd.Series:
+    series = pd.Series(values, index, dtype=values.dtype, name=name)
+    series.attrs = attrs
+    return series
+
+
+def _dataset(variables: dict, coords: list, attrs: dict, levels: dict) -> xr.Dataset:
+    dataset = xr.Dataset(variables, attrs=attrs).set_coords(coords)
+    return dataset.set_index(levels) if levels else dataset
+
+
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "dict": lambda *flat: dict(zip(flat[::2], flat[1::2], strict=True)),
+    "tuple": lambda *items: items,
+    "list": lambda *items: list(items),
+    "set": lambda *items: set(items),
+    "frozenset": lambda *items: frozenset(items),
+    "complex": complex,
+    "array": _array,
+    "scalar": lambda array: array[()],
+    "masked": np.ma.masked_array,
+    "result": _result,
+    "table": _table,
+    "frame": _frame,
+    "series": _series,
+    "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),
+    "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
+    "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
+    "categorical": pd.Categorical.from_codes,
+    "extension": pd.array,
+    "timestamp": pd.Timestamp,
+    "variable": xr.Variable,
+    "data_array": lambda variable, coords, name: xr.DataArray(
+        variable, coords.coords, name=name, attrs=variable.attrs
+    ),
+    "dataset": _dataset,
+    "tree": lambda nodes, name: xr.DataTree.from_dict(nodes, name=name),
+}

@@ -1,0 +1,122 @@
+"""Save results to netCDF files, and load them."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import h5py
+import numpy as np
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.codec import decode, encode
+
+FORMAT_VERSION = 1
+
+
+def save(result: Any, path: str | os.PathLike) -> None:
+    """Write a result to a netCDF file. An existing file is replaced whole or not at all.
+
+    Parameters
+    ----------
+    result
+        Anything that this library returns, a pandas or xarray object, or a dict or list of
+        those. An `Evidence` includes the sorted observed values.
+    path : str or path
+    """
+    target = _path(path).resolve()
+    arrays: dict[str, np.ndarray] = {}
+    tree = encode(result, arrays)
+    arrays["manifest"] = np.frombuffer(json.dumps(tree).encode(), dtype=np.uint8)
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
+            draft = Path(folder, "result.nc")
+            _write(draft, arrays)
+            if target.is_file():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+    except OSError as error:
+        raise EvidenceError(f"Cannot write {target}: {error.strerror or error}.") from error
+
+
+def load(path: str | os.PathLike) -> Any:
+    """Read a result that `save` wrote. No code in the file is run.
+
+    Raises
+    ------
+    EvidenceError
+        If the file is missing, damaged, not written by `save`, or from a newer version.
+    """
+    source = _path(path)
+    try:
+        source.open("rb").close()
+    except OSError as error:
+        raise EvidenceError(f"Cannot read {source}: {error.strerror}.") from error
+    foreign = f"{source} was not written by bayesevidence.save, or its start is damaged."
+    if not h5py.is_hdf5(source):
+        raise EvidenceError(foreign)
+    try:
+        with h5py.File(source, "r") as file:
+            if "format_version" not in file.attrs or "manifest" not in file:
+                raise EvidenceError(f"{foreign} For other netCDF files, use xarray.open_datatree.")
+            if (version := int(np.asarray(file.attrs["format_version"]).item())) > FORMAT_VERSION:
+                raise EvidenceError(
+                    f"{source} has format {version}, which is newer than this version's "
+                    f"{FORMAT_VERSION}. Upgrade bayesevidence to read it."
+                )
+            arrays = _read(file, source.stat().st_size)
+    except EvidenceError:
+        raise
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise EvidenceError(f"{source} is damaged ({error}). Restore or recompute it.") from error
+    try:
+        return decode(json.loads(arrays["manifest"].tobytes()), arrays)
+    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise EvidenceError(
+            f"{source} holds something that this version cannot rebuild ({error}). "
+            "If a newer version wrote it, upgrade bayesevidence."
+        ) from error
+
+
+def _path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise EvidenceError(
+            f"Expected a path, not a {type(path).__name__}: call save(result, path) or load(path)."
+        )
+    return Path(path).expanduser()
+
+
+def _write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with h5netcdf.File(path, "w") as file:
+        file.attrs["title"] = "A bayesevidence result: read it with bayesevidence.load"
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["sha256"] = _checksum(arrays)
+        file.dimensions = {f"length_{array.size}": array.size for array in arrays.values()}
+        for name, array in arrays.items():
+            file.create_variable(name, (f"length_{array.size}",), data=array)
+    with path.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
+def _read(file: h5py.File, file_size: int) -> dict[str, np.ndarray]:
+    variables = {name: file[name] for name in file if not h5py.h5ds.is_scale(file[name].id)}
+    # Arrays are stored uncompressed, so larger sizes are damage and must not be allocated.
+    if sum(variable.nbytes for variable in variables.values()) > file_size:
+        raise ValueError("its arrays are larger than the file")
+    arrays = {name: variable[...] for name, variable in variables.items()}
+    if not np.array_equal(file.attrs["sha256"], _checksum(arrays)):
+        raise ValueError("its checksum does not match")
+    return arrays
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return np.frombuffer(digest.digest(), dtype=np.uint8)
