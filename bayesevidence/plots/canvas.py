@@ -101,8 +101,10 @@ class Canvas:
             return str(text).replace("$", r"\$")
         if self.backend == "plotly":
             return escape(str(text), quote=False).replace("$", "&#36;")
-        # Bokeh typesets whatever lies between these pairs; a zero-width space parts them.
-        return str(text).replace("$$", "$\u200b$").replace("\\", "\\\u200b")
+        if self.backend == "bokeh":
+            # Bokeh typesets whatever lies between these pairs; a zero-width space parts them.
+            return str(text).replace("$$", "$\u200b$").replace("\\", "\\\u200b")
+        return str(text)
 
     def finish(self, legend_title: str | None = None) -> PlotCollection:
         """Add log-axis ticks and the legend, and return the figure."""

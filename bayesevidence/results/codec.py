@@ -102,7 +102,9 @@ def _describe(value: Any) -> tuple | None:
             return "categorical", value.codes, value.categories, value.ordered
         case pd.api.extensions.ExtensionArray():
             return "extension", value.to_numpy(object, na_value=None), str(value.dtype)
-        case pd.Timestamp():
+        case _ if value is pd.NA:
+            return ("missing",)
+        case pd.Timestamp() | pd.api.typing.NaTType():
             return "timestamp", value.isoformat()
         case xr.Variable():
             return "variable", value.dims, value.values, value.attrs
@@ -184,6 +186,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
     "categorical": pd.Categorical.from_codes,
     "extension": pd.array,
+    "missing": lambda: pd.NA,
     "timestamp": pd.Timestamp,
     "variable": xr.Variable,
     "data_array": lambda variable, coords, name: xr.DataArray(
