@@ -1,7 +1,7 @@
 """Results as a JSON tree plus numeric arrays, and back.
 
 A node is a JSON scalar, or ``[tag, *parts]``. Nothing is pickled, and the only classes that a
-tree can name are this package's dataclasses and named tuples.
+tree can name are this package's tables, dataclasses and named tuples.
 """
 
 import dataclasses
@@ -74,7 +74,7 @@ def _encode_array(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
 def _describe(value: Any) -> tuple | None:
     """A tag in BUILDERS, and the arguments from which that builder remakes the value."""
     cls = type(value)
-    if _is_own(cls):
+    if _is_own(cls) and not isinstance(value, ComparisonTable):
         names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
         return "result", cls.__module__, cls.__name__, {n: getattr(value, n) for n in names}
     for container in (tuple, list, set, frozenset):
@@ -84,7 +84,9 @@ def _describe(value: Any) -> tuple | None:
         case complex():
             return "complex", value.real, value.imag
         case ComparisonTable():
-            return "table", pd.DataFrame(value), {n: getattr(value, n) for n in value._metadata}
+            own = next(base for base in cls.__mro__ if _is_own(base))
+            metadata = {n: getattr(value, n) for n in value._metadata if hasattr(value, n)}
+            return "table", own.__module__, own.__name__, pd.DataFrame(value), metadata
         case pd.DataFrame():
             columns = {
                 (i, label): _values(column) for i, (label, column) in enumerate(value.items())
@@ -126,26 +128,28 @@ def _values(labelled: pd.Series | pd.Index) -> Any:
 
 
 def _is_own(cls: Any) -> bool:
+    if not isinstance(cls, type) or not OWN_MODULE.fullmatch(cls.__module__):
+        return False
     is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
-    return isinstance(cls, type) and is_record and bool(OWN_MODULE.fullmatch(cls.__module__))
+    return is_record or issubclass(cls, ComparisonTable)
 
 
-def _result(module: str, name: str, fields: dict[str, Any]) -> Any:
+def _own_class(module: str, name: str) -> Any:
     cls = getattr(import_module(module), name) if OWN_MODULE.fullmatch(module) else None
     if cls is None or not _is_own(cls):
         raise TypeError(f"{module}.{name} is not one of this package's results")
-    return cls(**fields)
+    return cls
 
 
 def _array(items: list, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.fromiter(items, object, len(items)).astype(dtype).reshape(shape)
 
 
-def _table(frame: pd.DataFrame, metadata: dict[str, Any]) -> ComparisonTable:
-    table = ComparisonTable(frame)
+def _table(module: str, name: str, frame: pd.DataFrame, metadata: dict[str, Any]) -> Any:
+    table = _own_class(module, name)(frame)
     table.attrs = frame.attrs
-    for name in metadata.keys() & table._metadata:
-        setattr(table, name, metadata[name])
+    for attribute in metadata.keys() & table._metadata:
+        setattr(table, attribute, metadata[attribute])
     return table
 
 
@@ -177,7 +181,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "array": _array,
     "scalar": lambda array: array[()],
     "masked": np.ma.masked_array,
-    "result": _result,
+    "result": lambda module, name, fields: _own_class(module, name)(**fields),
     "table": _table,
     "frame": _frame,
     "series": _series,

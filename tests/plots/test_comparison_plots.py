@@ -55,6 +55,7 @@ def test_log_axes_are_labelled_in_the_datas_units():
     assert drawn(collection, "xticks")[0]["labels"] == ["0.01", "0.1", "1", "10"]
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # ArviZ 0.23's use of pandas
 def test_arviz_draws_the_table():
     import arviz as az
     from matplotlib import pyplot
