@@ -1,0 +1,22 @@
+"""Sphinx settings. Build the site with `make docs`."""
+
+from importlib import metadata
+
+project = "bayesevidence"
+author = "The bayesevidence contributors"
+copyright = author
+release = metadata.version(project)
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
+myst_enable_extensions = ["amsmath", "colon_fence", "deflist", "dollarmath"]
+myst_heading_anchors = 3
+templates_path = ["_templates"]
+html_theme = "furo"
+default_role = "code"
+
+# The public names are the ones that each package lists.
+autosummary_ignore_module_all = False
+autodoc_typehints = "none"
+autodoc_inherit_docstrings = False
+napoleon_google_docstring = False
+napoleon_use_ivar = True
