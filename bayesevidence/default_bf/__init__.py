@@ -1,0 +1,6 @@
+"""Default Bayes factors: t-tests, correlations, counts, regression and ANOVA."""
+
+import lazy_loader
+
+# A t-test should not wait for the formula parser to load.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

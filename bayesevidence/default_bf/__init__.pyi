@@ -1,0 +1,11 @@
+from .analysis_of_variance import anova as anova
+from .association import correlation as correlation
+from .association import correlation_from_stats as correlation_from_stats
+from .counts import contingency as contingency
+from .counts import proportion as proportion
+from .effect_result import EffectBayesFactor as EffectBayesFactor
+from .means import meta_ttest as meta_ttest
+from .means import ttest as ttest
+from .means import ttest_from_stats as ttest_from_stats
+from .variable_selection import RegressionTable as RegressionTable
+from .variable_selection import regression as regression

@@ -1,0 +1,109 @@
+"""The Bayes factor for Pearson's correlation (Ly, Verhagen and Wagenmakers 2016)."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesevidence.default_bf import inputs
+from bayesevidence.default_bf.effect_models import Correlation
+from bayesevidence.default_bf.effect_result import EffectBayesFactor, effect_result, shown
+from bayesevidence.default_bf.effects import Interval
+from bayesevidence.default_bf.hypotheses import hypotheses
+from bayesevidence.errors import EvidenceError
+
+SCALES = {"medium.narrow": 27**-0.5, "medium": 1 / 3, "wide": 3**-0.5, "ultrawide": 1.0}
+# Any closer to one, and rounding error in r would move the log Bayes factor.
+LARGEST_R = 1 - 1e-12
+
+
+def correlation(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    scale: float | str = 1 / 3,
+    alternative: str | Interval = "two-sided",
+    null: Interval | None = None,
+) -> EffectBayesFactor:
+    """The default Bayes factor for the correlation ρ of two normal variables.
+
+    Under the alternative (ρ + 1) / 2 ~ Beta(1 / scale, 1 / scale). Both hypotheses have flat
+    priors on the means and the log standard deviations.
+
+    Parameters
+    ----------
+    x, y : array_like
+        Paired observations. Incomplete pairs are dropped and reported.
+    scale : float or {"medium.narrow", "medium", "wide", "ultrawide"}
+        The names stand for 1 / √27, 1 / 3, 1 / √3 and 1. The prior is uniform at 1.
+    alternative : {"two-sided", "greater", "less"} or (low, high)
+        The values of ρ to which the prior is cut.
+    null : (low, high), optional
+        Replace ρ = 0 with the prior cut to this interval, which the alternative then excludes.
+
+    Returns
+    -------
+    EffectBayesFactor
+        The alternative against the null.
+    """
+    first, second, x_label, y_label, notes = inputs.pairs(x, y)
+    if len(first) < 3:
+        raise EvidenceError(
+            f"A correlation needs at least 3 complete pairs, but {x_label} and {y_label} gave "
+            f"{len(first)}. Collect more."
+        )
+    for values, label in (first, x_label), (second, y_label):
+        if inputs.is_constant(values):
+            raise EvidenceError(f"{label} is constant, so it has no correlation. Check the data.")
+    data = inputs.standardise(np.column_stack([first, second]))[0]
+    r = data[:, 0] @ data[:, 1]
+    if abs(r) >= LARGEST_R:
+        raise EvidenceError(
+            f"{x_label} and {y_label} lie exactly on a line, which leaves no noise to judge the "
+            "correlation against. Check that one was not computed from the other."
+        )
+    result = correlation_from_stats(r, len(data), scale=scale, alternative=alternative, null=null)
+    assert isinstance(result.test, Correlation)
+    return replace(result, notes=notes, history=partial(_history, result.test, data))
+
+
+def correlation_from_stats(
+    r: ArrayLike,
+    n: ArrayLike,
+    *,
+    scale: ArrayLike | str = 1 / 3,
+    alternative: str | Interval = "two-sided",
+    null: Interval | None = None,
+) -> EffectBayesFactor:
+    """`correlation` from Pearson's `r` and the number of pairs. `r`, `n` and `scale` broadcast.
+
+    Returns
+    -------
+    EffectBayesFactor
+        Its `log_bf` has the broadcast shape.
+    """
+    test = Correlation(
+        r=inputs.numbers(r, "r", above=-1, below=1),
+        n=inputs.numbers(n, "n", above=2, whole=True),
+        scale=inputs.prior_scale(scale, SCALES),
+    )
+    inputs.check_shapes(r=test.r, n=test.n, scale=test.scale)
+    shape = shown(1 / test.scale)
+    return effect_result(
+        test,
+        hypotheses(alternative, null, test.support),
+        f"correlation test, (ρ + 1) / 2 ~ Beta({shape}, {shape})",
+        {"r": test.r, "n": test.n},
+    )
+
+
+def _history(test: Correlation, data: np.ndarray) -> tuple[np.ndarray, Correlation]:
+    x, y = (data - data[0]).T
+    n = np.arange(1, len(x) + 1)
+    xx, yy, xy = (
+        np.cumsum(a * b) - np.cumsum(a) * np.cumsum(b) / n for a, b in [(x, x), (y, y), (x, y)]
+    )
+    defined = (n >= 3) & (xy**2 < LARGEST_R**2 * xx * yy)
+    r = xy[defined] / np.sqrt((xx * yy)[defined])
+    return n[defined], replace(test, r=r, n=n[defined].astype(float))

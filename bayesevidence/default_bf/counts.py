@@ -1,0 +1,198 @@
+"""Bayes factors for counts: one proportion, and independence in a two-way table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import gammaln, logsumexp
+
+from bayesevidence.default_bf import inputs
+from bayesevidence.default_bf.effect_models import Proportion
+from bayesevidence.default_bf.effect_result import EffectBayesFactor, effect_result, shown
+from bayesevidence.default_bf.effects import Interval
+from bayesevidence.default_bf.hypotheses import hypotheses
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.bayes_factor import BayesFactor
+
+SCALES = {"medium": 0.5, "wide": 0.5**0.5, "ultrawide": 1.0}
+PLANS = {
+    "poisson": "nothing fixed",
+    "joint": "total fixed",
+    "rows": "row totals fixed",
+    "columns": "column totals fixed",
+    "hypergeometric": "both margins fixed",
+}
+MAX_HYPERGEOMETRIC_MARGIN = 10**7
+
+
+def proportion(
+    successes: ArrayLike,
+    trials: ArrayLike,
+    p: float = 0.5,
+    *,
+    scale: ArrayLike | str = 0.5,
+    alternative: str | Interval = "two-sided",
+    null: Interval | None = None,
+) -> EffectBayesFactor:
+    """The default Bayes factor for a binomial proportion against the value `p`.
+
+    Under the alternative the log odds are Logistic(logit p, scale). For p = 0.5 and
+    scale = 1 that is the uniform prior.
+
+    Parameters
+    ----------
+    successes, trials : array_like
+        Counts. Arrays broadcast with `scale`, and give one test for each entry.
+    p : float
+        The proportion under the null.
+    scale : array_like or {"medium", "wide", "ultrawide"}
+        The names stand for 1 / 2, √2 / 2 and 1.
+    alternative : {"two-sided", "greater", "less"} or (low, high)
+        The proportions to which the prior is cut.
+    null : (low, high), optional
+        Replace the point with the prior cut to this interval, which the alternative excludes.
+
+    Returns
+    -------
+    EffectBayesFactor
+        The alternative against the null.
+    """
+    test = Proportion(
+        successes=inputs.numbers(successes, "successes", above=-1, whole=True),
+        trials=inputs.numbers(trials, "trials", above=0, whole=True),
+        null=inputs.number(p, "p", above=0, below=1),
+        scale=inputs.prior_scale(scale, SCALES),
+    )
+    inputs.check_shapes(successes=test.successes, trials=test.trials, scale=test.scale)
+    if (test.successes > test.trials).any():
+        raise EvidenceError("successes cannot exceed trials. Check the order of the arguments.")
+    return effect_result(
+        test,
+        hypotheses(alternative, null, test.support, test.null),
+        f"proportion test, logit p ~ Logistic(logit {test.null:g}, {shown(test.scale)})",
+        {"successes": test.successes, "trials": test.trials},
+    )
+
+
+def contingency(
+    table: ArrayLike | pd.DataFrame, sampling: str = "joint", *, concentration: float = 1.0
+) -> BayesFactor:
+    """The Bayes factor for association in a table of counts (Gunel and Dickey 1974).
+
+    Parameters
+    ----------
+    table : array_like or DataFrame
+        Counts, rows by columns, without totals; for example from `pandas.crosstab`.
+    sampling : {"joint", "poisson", "rows", "columns", "hypergeometric"}
+        What the design fixed: the total; nothing; the row or the column totals (independent
+        multinomial sampling); or both, for a 2 × 2 table.
+    concentration : float
+        Each cell's Dirichlet parameter under the alternative, at least 1.
+
+    Returns
+    -------
+    BayesFactor
+        Association against independence.
+    """
+    inputs.check_choice(sampling, "sampling", PLANS)
+    a = inputs.number(concentration, "concentration")
+    if a < 1:
+        raise EvidenceError(f"concentration must be at least 1, but is {a:g}.")
+    counts, doubts = _counts(table)
+    if sampling == "hypergeometric":
+        log_bf = _both_margins_fixed(counts, a)
+    elif sampling in ("rows", "columns"):
+        log_bf = _rows_fixed(counts if sampling == "rows" else counts.T, a)
+    else:
+        log_bf = _total_fixed(counts, a) + (_total(counts, a) if sampling == "poisson" else 0)
+    for doubt in doubts:
+        inputs.warn(doubt)
+    return BayesFactor(
+        log_bf=float(log_bf),
+        mcse=0.0,
+        numerator="H1 (association)",
+        denominator="H0 (independence)",
+        method=f"contingency test, {PLANS[sampling]}, concentration {a:g}",
+        warnings=doubts,
+        diagnostics={"n": int(counts.sum()), "sampling": sampling, "concentration": a},
+    )
+
+
+def _counts(table: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The table as an array, and reasons to doubt that it is what was meant."""
+    if not isinstance(table, pd.DataFrame | dict):
+        table = inputs.numbers(table, "Each count", above=-1, whole=True)
+        if table.ndim != 2:
+            raise EvidenceError(f"The table must have two dimensions, not shape {table.shape}.")
+    frame = pd.DataFrame(table).dropna(how="all").dropna(how="all", axis=1)
+    if min(frame.shape) < 2:
+        raise EvidenceError(f"The table needs at least 2 rows and 2 columns, not {frame.shape}.")
+    counts = np.column_stack(
+        [
+            inputs.numbers(column, f"Each count in column {name!r}", above=-1, whole=True)
+            for name, column in frame.items()
+        ]
+    )
+    if not counts.any():
+        raise EvidenceError("Every count in the table is zero. Check the data.")
+    doubts, totalled = [], []
+    for side, labels, lines in ("row", frame.index, counts), ("column", frame.columns, counts.T):
+        totalled.append(len(lines) > 2 and (lines[-1] == lines[:-1].sum(axis=0)).all())
+        if totalled[-1] and str(labels[-1]).strip().lower() in ("all", "total", "totals", "sum"):
+            raise EvidenceError(f"The {side} {labels[-1]!r} holds totals. Leave the totals out.")
+        doubts += [
+            f"The {side} {label!r} has no counts, yet it changes the Bayes factor. Remove it "
+            "unless that category could have been observed."
+            for label in labels[~lines.any(axis=1)]
+        ]
+    if all(totalled):
+        doubts.append("The last row and column equal the totals of the rest. If so, remove them.")
+    return counts, tuple(doubts)
+
+
+def _log_sequence(counts: np.ndarray, a: float) -> float:
+    """The log probability of one ordering of each row of counts, under Dirichlet(a)."""
+    total = a * counts.shape[-1]
+    cells = np.sum(gammaln(counts + a) - gammaln(a))
+    return cells - np.sum(gammaln(counts.sum(axis=-1) + total) - gammaln(total))
+
+
+def _log_column_totals(counts: np.ndarray, a: float) -> float:
+    return _log_sequence(counts.sum(axis=0), len(counts) * (a - 1) + 1)
+
+
+def _rows_fixed(counts: np.ndarray, a: float) -> float:
+    return _log_sequence(counts, a) - _log_column_totals(counts, a)
+
+
+def _total_fixed(counts: np.ndarray, a: float) -> float:
+    margins = _log_column_totals(counts, a) + _log_column_totals(counts.T, a)
+    return _log_sequence(counts.ravel(), a) - margins
+
+
+def _total(counts: np.ndarray, a: float) -> float:
+    """What the total adds under Poisson sampling: a ratio of two negative binomials."""
+    n, shape = counts.sum(), counts.size * a
+    shapes = np.array([shape, shape - np.prod(np.subtract(counts.shape, 1))])
+    alternative, null = gammaln(n + shapes) - gammaln(shapes) - shapes * np.log1p(n / shape)
+    return alternative - null
+
+
+def _both_margins_fixed(counts: np.ndarray, a: float) -> float:
+    if counts.shape != (2, 2):
+        raise EvidenceError(
+            f"Hypergeometric sampling needs a 2 × 2 table, not {counts.shape}. Choose another plan."
+        )
+    margins = np.concatenate([counts.sum(axis=0), counts.sum(axis=1)])
+    if margins.min() > MAX_HYPERGEOMETRIC_MARGIN:
+        raise EvidenceError(
+            f"Hypergeometric sampling needs a margin of at most {MAX_HYPERGEOMETRIC_MARGIN:,}. "
+            "Choose another plan."
+        )
+    # Every table with these margins moves counts from one diagonal to the other.
+    moved = np.arange(-min(counts[0, 0], counts[1, 1]), min(counts[0, 1], counts[1, 0]) + 1)
+    cells = (count + sign * moved for count, sign in zip(counts.flat, (1, -1, -1, 1), strict=True))
+    log_weights = sum(gammaln(cell + a) - gammaln(cell + 1) for cell in cells)
+    log_null = gammaln(margins + 1).sum() - gammaln(counts.sum() + 1)
+    return gammaln(counts + a).sum() - logsumexp(log_weights) - log_null

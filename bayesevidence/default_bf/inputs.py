@@ -1,0 +1,182 @@
+"""Turn what users pass into clean numbers, or say which argument or column is at fault."""
+
+import inspect
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+
+# Spread below this share of the values' size is rounding error.
+ROUNDING = 1e-13
+MAX_STATISTIC = 1e12
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first frame outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, EvidenceWarning, stacklevel=level)
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
+    """Refuse anything but one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise EvidenceError(f"Unknown {name} {value!r}. Choose from: {listed}.")
+
+
+def blanks_as_missing(column: pd.Series) -> pd.Series:
+    """Treat text that is only white space as a missing value."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    blank = [value for value in column.dropna().unique() if not str(value).strip()]
+    return column.mask(column.isin(blank)) if blank else column
+
+
+def numeric_column(column: pd.Series, label: str) -> np.ndarray:
+    """A column as floats, with NaN where it is missing. Numerals held as text are read."""
+    if column.dtype.kind in "mMc":
+        raise EvidenceError(
+            f"{label} holds {column.dtype} values. Convert them to real numbers, such as seconds."
+        )
+    if not pd.api.types.is_numeric_dtype(column):
+        text = blanks_as_missing(column.astype(object))
+        column = pd.to_numeric(text, errors="coerce")
+        unread = text[column.isna().to_numpy() & text.notna().to_numpy()]
+        if len(unread):
+            raise EvidenceError(
+                f"{label} must hold numbers, but has {unread.iloc[0]!r} in row {unread.index[0]}. "
+                "Correct the value, or read the file with decimal=, thousands= or na_values=."
+            )
+    values = column.to_numpy(dtype=float, na_value=np.nan)
+    if np.isinf(values).any():
+        row = column.index[np.isinf(values)][0]
+        raise EvidenceError(f"{label} is infinite in row {row}. Correct or remove that row.")
+    return values
+
+
+def sample(values: Any, name: str) -> tuple[np.ndarray, str]:
+    """One variable's observations, and a label for messages."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series):
+        array = _as_array(values)
+        if array.ndim == 0 or array.size != max(array.shape):
+            raise EvidenceError(
+                f"{name} must be one column of observations, but has shape {array.shape}."
+            )
+        values = pd.Series(array.ravel())
+    label = name if values.name is None else f"{name} (column {values.name!r})"
+    return numeric_column(values, label), label
+
+
+def pairs(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray, str, str, tuple[str, ...]]:
+    """The complete pairs of two variables, their labels, and a note on any dropped."""
+    (first, x_label), (second, y_label) = sample(x, "x"), sample(y, "y")
+    if len(first) != len(second):
+        raise EvidenceError(
+            f"Pairs need equal lengths, but {x_label} has {len(first)} values and {y_label} "
+            f"has {len(second)}. Mark absent values with NaN, so that the rows line up."
+        )
+    if all(isinstance(values, pd.Series | pd.DataFrame) for values in (x, y)):
+        reordered = not x.index.equals(y.index) and x.index.isin(y.index).any()
+        if reordered:
+            raise EvidenceError(
+                f"{x_label} and {y_label} share row labels, but not in the same positions. Pair "
+                "them by label with x.align(y), or by position with .to_numpy()."
+            )
+    keep, notes = complete_rows({x_label: np.isnan(first), y_label: np.isnan(second)})
+    return first[keep], second[keep], x_label, y_label, notes
+
+
+def complete_rows(missing: dict[str, np.ndarray]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Which rows have every value. The others are reported in a warning and a note."""
+    for label, absent in missing.items():
+        if absent.all():
+            raise EvidenceError(f"{label} has no values. Check the data, or leave it out.")
+    keep = ~np.any(list(missing.values()), axis=0)
+    if keep.all():
+        return keep, ()
+    counts = ", ".join(f"{mask.sum()} in {label}" for label, mask in missing.items() if mask.any())
+    note = f"Dropped {np.sum(~keep)} of {len(keep)} rows for missing values: {counts}."
+    warn(note)
+    return keep, (note,)
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """Whether the values differ by no more than rounding error."""
+    return bool(np.ptp(values) <= ROUNDING * np.abs(values).max())
+
+
+def standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Centre columns that vary and scale them to unit length; also their means and lengths."""
+    mean = values.mean(axis=0)
+    centred = values - mean
+    centred -= centred.mean(axis=0)
+    reach = np.abs(centred).max(axis=0)  # so that squares neither overflow nor underflow
+    length = reach * np.linalg.norm(centred / reach, axis=0)
+    return centred / length, mean, length
+
+
+def numbers(
+    values: Any,
+    name: str,
+    *,
+    above: float = -MAX_STATISTIC,
+    below: float = MAX_STATISTIC,
+    whole: bool = False,
+) -> np.ndarray:
+    """An argument of any shape as floats strictly between `above` and `below`."""
+    array = _as_array(values)
+    if array.dtype.kind not in "fiub":
+        array = numeric_column(pd.Series(array.ravel()), name).reshape(array.shape)
+    array = array.astype(float)
+    valid = (array > above) & (array < below) & ((array == np.round(array)) | (not whole))
+    if not valid.all() or not array.size:
+        wanted = f"a whole number from {above + 1:g}" if whole else f"a number above {above:g}"
+        where = f" at position {np.argmin(valid)}" if array.size > 1 else ""
+        found = f"{array[~valid][0]:g}{where}" if array.size else "empty"
+        raise EvidenceError(f"{name} must be {wanted} and below {below:g}, but is {found}.")
+    return array
+
+
+def number(value: Any, name: str, **limits: Any) -> float:
+    """One number, within the limits that `numbers` takes."""
+    array = numbers(value, name, **limits)
+    if array.size != 1:
+        raise EvidenceError(f"{name} must be one number, but has shape {array.shape}.")
+    return array.item()
+
+
+def prior_scale(value: Any, named: dict[str, float], name: str = "scale") -> np.ndarray:
+    """A prior's scale, from numbers or from one of BayesFactor's names for them."""
+    if isinstance(value, str):
+        check_choice(value, name, named)
+        value = named[value]
+    return numbers(value, name, above=1e-8, below=1e8)
+
+
+def check_shapes(**arrays: np.ndarray) -> None:
+    """Refuse arguments that do not broadcast."""
+    try:
+        np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items() if array.ndim)
+        raise EvidenceError(
+            f"These shapes do not match: {shapes}. Give one value, or one for each test."
+        ) from None
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(values):
+        return np.where(np.ma.getmaskarray(values), None, values.data)
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise EvidenceError("The rows of an argument differ in length. Make them equal.") from None

@@ -1,0 +1,239 @@
+"""Bayes factor t-tests (Rouder et al. 2009; Gronau, Ly and Wagenmakers 2020)."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesevidence.default_bf import inputs
+from bayesevidence.default_bf.effect_models import SharedMean, StandardisedMean
+from bayesevidence.default_bf.effect_result import EffectBayesFactor, effect_result, shown
+from bayesevidence.default_bf.effects import Interval
+from bayesevidence.default_bf.hypotheses import hypotheses
+from bayesevidence.errors import EvidenceError
+
+MEDIUM = 0.5**0.5
+SCALES = {"medium": MEDIUM, "wide": 1.0, "ultrawide": 2**0.5}
+
+
+def ttest(
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    paired: bool = False,
+    mu: float = 0.0,
+    scale: float | str = MEDIUM,
+    alternative: str | Interval = "two-sided",
+    null: Interval | None = None,
+    location: float = 0.0,
+    prior_df: float = 1.0,
+) -> EffectBayesFactor:
+    """The default Bayes factor for one mean, paired differences or two groups.
+
+    The effect δ is (mean - mu) / σ for one sample, the same for the differences x - y when
+    paired, and (mean of x - mean of y - mu) / σ for two groups with a common σ. Under the
+    alternative δ ~ Cauchy(0, scale); both hypotheses have p(σ²) ∝ 1 / σ².
+
+    Parameters
+    ----------
+    x, y : array_like
+        Observations. Missing values are dropped and reported.
+    paired : bool
+    mu : float
+        The mean, or difference of means, under the null.
+    scale : float or {"medium", "wide", "ultrawide"}
+        The prior's scale. The names stand for √2 / 2, 1 and √2.
+    alternative : {"two-sided", "greater", "less"} or (low, high)
+        The values of δ to which the prior is cut. "greater" says that x has the larger mean.
+    null : (low, high), optional
+        Replace δ = 0 with the prior cut to this interval, which the alternative then excludes.
+    location, prior_df : float
+        For an informed prior, δ ~ StudentT(prior_df, location, scale). It is normal when
+        `prior_df` is infinite.
+
+    Returns
+    -------
+    EffectBayesFactor
+        The alternative against the null.
+
+    Examples
+    --------
+    >>> gain = [1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4]
+    >>> round(ttest(gain).bf, 2)
+    17.26
+    """
+    groups, label, notes = _groups(
+        x, y, paired, inputs.number(mu, "mu", above=-np.inf, below=np.inf)
+    )
+    sizes = [np.array(len(group)) for group in groups]
+    if sum(sizes) <= len(groups):
+        raise EvidenceError(
+            f"A t-test needs at least {len(groups) + 1} observations, but {label} gave "
+            f"{sum(sizes)}. Collect more."
+        )
+    if all(np.ptp(group) <= inputs.ROUNDING for group in groups):
+        raise EvidenceError(
+            f"There is no variation within {label}, so the standard deviation is zero and the "
+            "effect size is undefined. Check the data."
+        )
+    means = [group.mean() for group in groups]
+    squares = sum(np.sum((group - mean) ** 2) for group, mean in zip(groups, means, strict=True))
+    df, size = _design(*sizes)
+    t = np.asarray((means[0] - sum(means[1:])) * np.sqrt(size * df / squares))
+    test, prior = _test(t, df, size, scale, location, prior_df)
+    design = "paired" if paired else "one-sample" if y is None else "two-sample"
+    return effect_result(
+        test,
+        hypotheses(alternative, null, test.support),
+        f"{design} t-test, {prior}",
+        {"t": t, "df": df, "n": np.sum(sizes)},
+        notes=notes,
+        history=partial(_history, test, groups),
+    )
+
+
+def ttest_from_stats(
+    t: ArrayLike,
+    n: ArrayLike,
+    n2: ArrayLike | None = None,
+    *,
+    scale: ArrayLike | str = MEDIUM,
+    alternative: str | Interval = "two-sided",
+    null: Interval | None = None,
+    location: ArrayLike = 0.0,
+    prior_df: float = 1.0,
+) -> EffectBayesFactor:
+    """`ttest` from reported statistics. `t`, `n`, `n2`, `scale` and `location` broadcast.
+
+    Parameters
+    ----------
+    t : array_like
+        Student's t, with a pooled variance for two groups.
+    n : array_like
+        The number of observations or pairs, or the size of the first group.
+    n2 : array_like, optional
+        The size of the second group.
+    scale, alternative, null, location, prior_df
+        As for `ttest`.
+
+    Returns
+    -------
+    EffectBayesFactor
+        Its `log_bf` has the broadcast shape.
+    """
+    test, prior = _test(*_statistics(t, n, n2), scale, location, prior_df)
+    return effect_result(
+        test,
+        hypotheses(alternative, null, test.support),
+        f"{'one' if n2 is None else 'two'}-sample t-test, {prior}",
+        {"t": test.t, "df": test.df},
+    )
+
+
+def meta_ttest(
+    t: ArrayLike,
+    n: ArrayLike,
+    n2: ArrayLike | None = None,
+    *,
+    scale: float | str = MEDIUM,
+    alternative: str | Interval = "two-sided",
+    null: Interval | None = None,
+    location: float = 0.0,
+    prior_df: float = 1.0,
+) -> EffectBayesFactor:
+    """One Bayes factor for an effect size that all studies share (Rouder and Morey 2011).
+
+    Each study has its own variance. The parameters are those of `ttest_from_stats`, with one
+    entry of `t`, `n` and `n2` for each study.
+
+    Returns
+    -------
+    EffectBayesFactor
+    """
+    ts, dfs, sizes = (array.ravel() for array in np.broadcast_arrays(*_statistics(t, n, n2)))
+    precision = sizes / (1 + ts**2 / (2 * dfs))
+    pooled_t = np.average(ts / np.sqrt(sizes), weights=precision) * np.sqrt(sizes.sum())
+    pooled, prior = _test(pooled_t, dfs.sum(), sizes.sum(), scale, location, prior_df)
+    test = SharedMean(**vars(pooled), studies=tuple(zip(ts, dfs, sizes, strict=True)))
+    return effect_result(
+        test,
+        hypotheses(alternative, null, test.support),
+        f"meta-analytic t-test of {len(ts)} studies, {prior}",
+        {"t": ts, "df": dfs},
+    )
+
+
+def _groups(
+    x: Any, y: Any, paired: bool, mu: float
+) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
+    """One or two samples, less `mu`, in units of the largest value given."""
+    if paired:
+        if y is None:
+            raise EvidenceError("A paired test needs y. For differences, leave out paired=True.")
+        first, second, x_label, y_label, notes = inputs.pairs(x, y)
+        given, groups = [first, second], [first - second]
+        label = f"the differences of {x_label} and {y_label}"
+    else:
+        groups, labels, notes = [], [], ()
+        for name, argument in [("x", x)] if y is None else [("x", x), ("y", y)]:
+            values, label = inputs.sample(argument, name)
+            keep, dropped = inputs.complete_rows({label: np.isnan(values)})
+            groups.append(values[keep])
+            labels.append(label)
+            notes += dropped
+        given, label = groups, " and ".join(labels)
+    unit = np.abs(np.concatenate(given)).max(initial=0) or 1.0
+    return [(groups[0] - mu) / unit, *(group / unit for group in groups[1:])], label, notes
+
+
+def _design(n: np.ndarray, n2: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Degrees of freedom and effective sample size."""
+    return (n - 1.0, n * 1.0) if n2 is None else (n + n2 - 2.0, 1 / (1 / n + 1 / n2))
+
+
+def _statistics(t: Any, n: Any, n2: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    t = inputs.numbers(t, "t")
+    sizes = {"n": inputs.numbers(n, "n", above=1 if n2 is None else 0, whole=True)}
+    if n2 is not None:
+        sizes["n2"] = inputs.numbers(n2, "n2", above=0, whole=True)
+    inputs.check_shapes(t=t, **sizes)
+    df, size = _design(**sizes)
+    if (df < 1).any():
+        raise EvidenceError("A two-sample t-test needs at least 3 observations in n + n2.")
+    return t, df, size
+
+
+def _test(
+    t: np.ndarray, df: np.ndarray, size: np.ndarray, scale: Any, location: Any, prior_df: float
+) -> tuple[StandardisedMean, str]:
+    """The test, and its prior in words."""
+    scale, location = inputs.prior_scale(scale, SCALES), inputs.numbers(location, "location")
+    inputs.check_shapes(t=t, n=df, scale=scale, location=location)
+    if prior_df != np.inf:
+        prior_df = inputs.number(prior_df, "prior_df", above=0)
+    family = {1: "Cauchy(", np.inf: "Normal("}.get(prior_df, f"StudentT({prior_df:g}, ")
+    test = StandardisedMean(
+        t=t, df=df, size=size, scale=scale, location=location, prior_df=prior_df
+    )
+    return test, f"δ ~ {family}{shown(location)}, {shown(scale)})"
+
+
+def _history(
+    test: StandardisedMean, groups: list[np.ndarray]
+) -> tuple[np.ndarray, StandardisedMean]:
+    turns = np.concatenate([np.arange(len(group)) / len(group) for group in groups])
+    source = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    arrivals = source[np.argsort(turns, kind="stable")]
+    counts = [np.cumsum(arrivals == index)[len(groups) :] for index in range(len(groups))]
+    means, squares = [], np.zeros(len(counts[0]))
+    for group, count in zip(groups, counts, strict=True):
+        shifted = group - group[0]
+        total = np.cumsum(shifted)[count - 1]
+        means.append(group[0] + total / count)
+        squares += np.cumsum(shifted**2)[count - 1] - total**2 / count
+    varied = squares > inputs.ROUNDING**2
+    df, size = _design(*(count[varied] for count in counts))
+    t = (means[0] - sum(means[1:]))[varied] * np.sqrt(size * df / squares[varied])
+    return np.sum(counts, axis=0)[varied], replace(test, t=t, df=df, size=size)

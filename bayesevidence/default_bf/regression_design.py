@@ -1,0 +1,134 @@
+"""A regression's columns, checked and factorised, and the same columns for new rows."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec
+from formulaic.parser.types import Factor, Term
+
+from bayesevidence.default_bf import formulas, inputs
+from bayesevidence.errors import EvidenceError
+
+# A unit-length column this close to the span of others lies in it.
+DEPENDENT = 1e-8
+_INTERCEPT = Term([Factor("1", eval_method="literal")])
+
+
+@dataclass(frozen=True)
+class RegressionDesign:
+    """[X y], centred by `mean` and divided by `length`, as the triangle of its QR factors."""
+
+    triangle: np.ndarray
+    mean: np.ndarray
+    length: np.ndarray
+    widths: np.ndarray
+    spec: ModelSpec
+    frame: pd.DataFrame
+
+    def rows(self, data: Any) -> pd.DataFrame:
+        """The standardised columns of X for new data."""
+        frame = formulas.as_frame(data)
+        factors = [factor for term in self.spec.formula for factor in term.factors if term.degree]
+        names = [name for factor in factors for name in formulas.columns_of(factor, self.frame)]
+        frame = formulas.select(frame, names)
+        levels = {
+            name: state["categories"]
+            for factor in factors
+            if "categories" in (state := self.spec.encoder_state[factor.expr][1])
+            for name in formulas.columns_of(factor, self.frame)
+        }
+        for name in frame:
+            if frame[name].isna().any():
+                raise EvidenceError(f"Column {name!r} has missing values. Drop or fill them.")
+            fitted = self.frame[name]
+            if pd.api.types.is_numeric_dtype(fitted):
+                frame[name] = inputs.numeric_column(frame[name], f"Column {name!r}")
+            if name in levels and not (known := frame[name].isin(fitted)).all():
+                raise EvidenceError(
+                    f"Column {name!r} has the level {frame[name][~known].iloc[0]!r}, which the "
+                    f"fitted data lack. Choose from: {levels[name]}."
+                )
+            if name in levels:
+                frame[name] = frame[name].astype(fitted.dtype)
+        matrix = np.asarray(formulas.model_matrix(self.spec, frame), dtype=float)[:, 1:]
+        return pd.DataFrame((matrix - self.mean[:-1]) / self.length[:-1], index=frame.index)
+
+
+def regression_design(data: formulas.Dataset) -> RegressionDesign:
+    """Build the full model's columns, and refuse any that leave a g-prior undefined."""
+    _check_factors(data)
+    matrix = formulas.model_matrix([_INTERCEPT, *data.terms], data.frame)
+    spec = matrix.model_spec
+    names = spec.column_names[1:]
+    widths = np.array([len(spec.term_indices[term]) for term in data.terms])
+    if len(data.response) < max(len(names) + 2, 4):
+        raise EvidenceError(
+            f"The full model has {len(names)} columns ({widths.max()} for "
+            f"{formulas.term_name(data.terms[widths.argmax()])!r}), so it needs at least "
+            f"{max(len(names) + 2, 4)} rows, not {len(data.response)}. Remove terms or add rows."
+        )
+    columns = np.column_stack([np.asarray(matrix, dtype=float)[:, 1:], data.response])
+    triangle, mean, length = independent_columns(columns, [*names, data.response_name])
+    if abs(triangle[-1, -1]) < DEPENDENT:
+        raise EvidenceError(
+            f"The response {data.response_name!r} is fitted perfectly by "
+            f"{_combination(triangle, names, len(names))}, which leaves no noise to judge "
+            "effects against. Remove any predictor that was computed from the response."
+        )
+    return RegressionDesign(triangle, mean, length, widths, spec, data.frame)
+
+
+def independent_columns(
+    columns: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Standardise and factorise columns, of which all but the last must be independent."""
+    for name, column in zip(names, columns.T, strict=True):
+        if inputs.is_constant(column):
+            raise EvidenceError(
+                f"The predictor {name!r} is constant in the rows used. Remove it from the formula."
+            )
+    standard, mean, length = inputs.standardise(columns)
+    triangle = np.linalg.qr(standard, mode="r")
+    for column in np.flatnonzero(np.abs(np.diag(triangle))[: len(names) - 1] < DEPENDENT):
+        raise EvidenceError(
+            f"The predictor {names[column]!r} is collinear with "
+            f"{_combination(triangle, names, column)}, so their effects cannot be told apart. "
+            "Remove one of them."
+        )
+    return triangle, mean, length
+
+
+def _combination(triangle: np.ndarray, names: Any, column: int) -> str:
+    """The earlier columns that make up this one."""
+    shares = np.abs(np.linalg.solve(triangle[:column, :column], triangle[:column, column]))
+    return ", ".join(repr(names[index]) for index in np.flatnonzero(shares > 1e-6 * shares.max()))
+
+
+def _check_factors(data: formulas.Dataset) -> None:
+    levels = {}
+    for factor in {factor for term in data.terms for factor in term.factors}:
+        for name in formulas.columns_of(factor, data.frame):
+            if data.frame[name].dtype == "category" or formulas.is_declared_factor(factor):
+                levels[factor] = data.frame[name].nunique()
+    for factor in (factor for factor, count in levels.items() if count < 2):
+        raise EvidenceError(
+            f"The predictor {factor.expr!r} is constant in the rows used. "
+            "Remove it from the formula."
+        )
+    formulas.check_width(
+        {
+            formulas.term_name(term): prod(levels.get(factor, 2) - 1 for factor in term.factors)
+            for term in data.terms
+        }
+    )
+    # Such terms overlap, so one's columns would depend on whether the other is in the model.
+    variables = [frozenset(term.factors) for term in data.terms]
+    for first, second in combinations([term for term in variables if term & set(levels)], 2):
+        shared = first & second
+        if shared and shared not in variables:
+            name = ":".join(sorted(factor.expr for factor in shared))
+            raise EvidenceError(f"Two interactions share {name!r}. Add it as a term of its own.")

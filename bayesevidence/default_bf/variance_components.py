@@ -1,0 +1,174 @@
+"""The Bayes factor of a linear model given one prior variance g for each term.
+
+y ~ N(μ, σ² (I + Σ g_k X_k X_k')), with μ and σ² integrated out (Rouder et al. 2012). Terms that
+involve the largest grouping factor are eliminated one group at a time, so the cost per g does not
+grow with the cube of the number of subjects, and never with the number of rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+CHUNK_ENTRIES = 2**19
+NEGLIGIBLE = 1e-9
+
+LogBayesFactor = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """Columns W = [1, X, y], split by what each group's own columns Z explain.
+
+    Attributes
+    ----------
+    residual : ndarray
+        A square root of the cross products of the part of W that Z cannot explain.
+    projections : ndarray, (groups, q, columns)
+        Each group's W in an orthonormal basis of its Z.
+    roots : ndarray, (patterns, q, q)
+        Z in that basis, for each distinct Z'Z.
+    pattern : ndarray, (groups,)
+    """
+
+    n: int
+    residual: np.ndarray
+    projections: np.ndarray
+    roots: np.ndarray
+    pattern: np.ndarray
+
+    def transformed(self, matrix: np.ndarray) -> Self:
+        """The same for the columns W @ matrix."""
+        return replace(self, residual=self.residual @ matrix, projections=self.projections @ matrix)
+
+    def least_squares(self) -> tuple[float, int]:
+        """The residual sum of squares and its degrees of freedom, with nothing shrunk."""
+        basis, singular, _ = np.linalg.svd(self.residual[:, :-1], full_matrices=False)
+        basis, y = basis[:, singular > NEGLIGIBLE * np.sqrt(self.n)], self.residual[:, -1]
+        group_rank = self.roots.any(axis=2).sum(axis=1)[self.pattern].sum()
+        return np.sum((y - basis @ (basis.T @ y)) ** 2), self.n - group_rank - basis.shape[1]
+
+
+def reduce(columns: np.ndarray, group: np.ndarray, own: np.ndarray) -> Reduced:
+    """Summarise `columns`, given each row's group and its group's `own` columns."""
+    n_groups, q = group.max() + 1, own.shape[1]
+    own_squares, cross = np.zeros((n_groups, q, q)), np.zeros((n_groups, q, columns.shape[1]))
+    for index, column in enumerate(own.T):
+        np.add.at(own_squares[:, index], group, column[:, None] * own)
+        np.add.at(cross[:, index], group, column[:, None] * columns)
+    keys = np.column_stack([np.zeros(n_groups), own_squares.reshape(n_groups, -1).round(9) + 0.0])
+    _, example, pattern = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    values, vectors = np.linalg.eigh(own_squares[example])
+    present = values > NEGLIGIBLE
+    lengths = np.sqrt(np.where(present, values, 1))
+    whiten = ((present / lengths)[:, :, None] * vectors.mT)[pattern]
+    projections = whiten @ cross
+    slopes, rest = whiten.mT @ projections, columns.copy()
+    for index, column in enumerate(own.T):
+        rest -= column[:, None] * slopes[group, index]
+    roots = (present * lengths)[:, :, None] * vectors.mT
+    return Reduced(len(columns), np.linalg.qr(rest, mode="r"), projections, roots, pattern)
+
+
+def conditional_log_bf(data: Reduced, x_term: np.ndarray, z_term: np.ndarray) -> LogBayesFactor:
+    """log BF against the intercept alone, as a function of g, (points, terms).
+
+    `x_term` and `z_term` say which g belongs to each column of X and Z. X is centred, and y is
+    centred with unit length.
+    """
+    return _by_strata(data, x_term, z_term) or _by_cholesky(data, x_term, z_term)
+
+
+def _by_strata(data: Reduced, x_term: np.ndarray, z_term: np.ndarray) -> LogBayesFactor | None:
+    """For orthogonal designs, whose covariance is diagonal in the classical sums of squares."""
+    own_squares = data.roots[0].T @ data.roots[0]
+    own_lengths = np.diag(own_squares)
+    if len(data.roots) > 1 or not _is_diagonal(own_squares) or (own_lengths < NEGLIGIBLE).any():
+        return None
+    aligned = (data.roots[0] / np.sqrt(own_lengths)).T @ data.projections
+    n_terms = max(x_term.max(initial=0), z_term.max(initial=0)) + 1
+    loadings = np.eye(n_terms)[z_term] * own_lengths[:, None]
+    # Columns of Z with the same variance form one error stratum; the last is the residual.
+    loadings, stratum = np.unique(loadings, axis=0, return_inverse=True)
+    parts = [aligned[:, stratum == s].reshape(-1, aligned.shape[2]) for s in range(len(loadings))]
+    sizes = [len(part) for part in parts]
+    squares = np.array([part.T @ part for part in (*parts, data.residual)])
+    lengths = np.diagonal(squares, axis1=1, axis2=2)[:, :-1]
+    home, total = lengths.argmax(axis=0), lengths.sum(axis=0)
+    straddles = (lengths.max(axis=0) < (1 - NEGLIGIBLE) * total) | (total < NEGLIGIBLE)
+    if straddles.any() or not _is_diagonal(squares.sum(axis=0)[:-1, :-1]):
+        return None
+    explained = squares[home, np.arange(len(home)), -1] ** 2 / total
+    count = len(squares)
+    errors = np.maximum(squares[:, -1, -1] - np.bincount(home, explained, count), 0)
+    error_df = np.array([*sizes, data.n - sum(sizes)]) - np.bincount(home, minlength=count)
+    loadings = np.vstack([loadings, np.zeros(n_terms)])
+    effects = loadings[home[1:]] + np.eye(n_terms)[x_term] * total[1:, None]
+    loadings, sums = np.vstack([loadings, effects]), np.concatenate([errors, explained[1:]])
+    df = np.concatenate([error_df, np.ones(len(x_term))])
+
+    def log_bf(g: np.ndarray) -> np.ndarray:
+        variance = 1 + g @ loadings.T
+        return -(np.log(variance) @ df + (data.n - 1) * np.log((1 / variance) @ sums)) / 2
+
+    return _in_chunks(log_bf, len(df))
+
+
+def _by_cholesky(data: Reduced, x_term: np.ndarray, z_term: np.ndarray) -> LogBayesFactor:
+    """For any design."""
+    n_groups, q, width = data.projections.shape
+    n_patterns = len(data.roots)
+    repeats, within = np.bincount(data.pattern), data.residual.T @ data.residual
+    slopes = np.arange(1, width - 1)
+    # Products summed over the groups of a pattern make the cost independent of their number.
+    pooled = None
+    if n_patterns * (q * width) ** 2 <= 8 * CHUNK_ENTRIES:
+        flat = data.projections.reshape(n_groups, -1)
+        sums = np.array([(part := flat[data.pattern == p]).T @ part for p in range(n_patterns)])
+        pooled = sums.reshape(n_patterns, q, width, q, width).swapaxes(2, 3).reshape(-1, width**2)
+
+    def log_bf(g: np.ndarray) -> np.ndarray:
+        inverse, log_det = _invert(
+            (data.roots * g[:, None, None, z_term]) @ data.roots.mT + np.eye(q)
+        )
+        if pooled is None:
+            weighted = (inverse[:, data.pattern] @ data.projections).reshape(len(g), -1, width)
+            squares = data.projections.reshape(-1, width).T @ weighted
+        else:
+            squares = (inverse.reshape(len(g), -1) @ pooled).reshape(-1, width, width)
+        squares += within
+        # The nudge keeps overlapping terms positive definite when 1 / g is lost to rounding.
+        squares[:, slopes, slopes] = squares[:, slopes, slopes] * (1 + 1e-14) + 1 / g[:, x_term]
+        log_pivots = 2 * np.log(np.diagonal(np.linalg.cholesky(squares), axis1=1, axis2=2))
+        log_det = log_det @ repeats + np.log(g)[:, x_term].sum(axis=1) - np.log(data.n)
+        return -(log_det + log_pivots[:, :-1].sum(axis=1) + (data.n - 1) * log_pivots[:, -1]) / 2
+
+    per_group = n_groups * q * width if pooled is None else 0
+    return _in_chunks(log_bf, width**2 + n_patterns * q**2 + per_group)
+
+
+def _invert(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Inverses and log determinants of many small positive definite matrices.
+
+    Sweeping all of them at once is several times faster than one LAPACK call for each.
+    """
+    swept = np.ascontiguousarray(np.moveaxis(matrices, (-2, -1), (0, 1)))
+    log_det = np.zeros(matrices.shape[:-2])
+    for k in range(len(swept)):
+        pivot = swept[k, k].copy()
+        ratio = swept[k] / pivot
+        swept -= swept[k].copy()[:, None] * ratio
+        swept[k], swept[:, k], swept[k, k] = ratio, ratio, -1 / pivot
+        log_det += np.log(pivot)
+    return -np.moveaxis(swept, (0, 1), (-2, -1)), log_det
+
+
+def _is_diagonal(squares: np.ndarray) -> bool:
+    lengths = np.sqrt(np.diag(squares))
+    return bool((np.abs(np.triu(squares, 1)) <= NEGLIGIBLE * np.outer(lengths, lengths)).all())
+
+
+def _in_chunks(function: LogBayesFactor, entries_per_point: int) -> LogBayesFactor:
+    size = max(CHUNK_ENTRIES // 4 // entries_per_point, 1)
+    return lambda g: np.concatenate([function(g[i : i + size]) for i in range(0, len(g), size)])
