@@ -18,5 +18,7 @@ default_role = "code"
 autosummary_ignore_module_all = False
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
+# scikit-learn adds these to estimators, with links into its own manual.
+autodoc_default_options = {"exclude-members": "set_fit_request, set_score_request"}
 napoleon_google_docstring = False
 napoleon_use_ivar = True

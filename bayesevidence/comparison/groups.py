@@ -16,6 +16,7 @@ ERROR_REPLICATES = 64
 STATISTICS = ("frequency", "exceedance", "protected_exceedance")
 LABEL_COLUMNS = {"subject", "subjects", "subj", "participant", "id", "index", "unnamed0"}
 LABEL_COLUMNS |= {"subjectid", "participantid"}
+SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -167,11 +168,13 @@ def _checked(log_evidences: Any) -> pd.DataFrame:
             f"of two or more models, but got the shape {given.shape}."
         )
     for column in given.columns:
-        if "".join(filter(str.isalnum, str(column).lower())) in LABEL_COLUMNS:
+        if _plain(column) in LABEL_COLUMNS:
             raise EvidenceError(
                 f"The column {column!r} looks like subjects' labels. Move it to the index with "
                 f"set_index({column!r}), or rename it if it is a model."
             )
+    if summaries := [label for label in given.index if _plain(label) in SUMMARY_ROWS]:
+        raise EvidenceError(f"The rows {summaries} look like summaries, not subjects. Drop them.")
     if not given.columns.is_unique:
         raise EvidenceError(f"Model names must differ, but the columns are {list(given.columns)}.")
     frame = given.apply(pd.to_numeric, errors="coerce").astype(float)
@@ -179,7 +182,7 @@ def _checked(log_evidences: Any) -> pd.DataFrame:
         row, column = bad[0]
         raise EvidenceError(
             f"The log evidence of model {given.columns[column]!r} for subject {given.index[row]} "
-            f"is {given.iloc[row, column]!r}, and {len(bad)} in all are missing or not numbers. "
+            f"is '{given.iloc[row, column]}', and {len(bad)} in all are missing or not numbers. "
             "Every subject needs one for every model: fill them in, or drop those rows."
         )
     if (impossible := np.isneginf(frame).all(axis=1)).any():
@@ -188,6 +191,10 @@ def _checked(log_evidences: Any) -> pd.DataFrame:
             "Check their data, or drop those rows."
         )
     return frame
+
+
+def _plain(label: object) -> str:
+    return "".join(filter(str.isalnum, str(label).lower()))
 
 
 def _checked_errors(mcse: pd.DataFrame | float, frame: pd.DataFrame) -> np.ndarray:

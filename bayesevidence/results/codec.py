@@ -8,7 +8,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,28 @@ from bayesevidence.errors import EvidenceError
 from bayesevidence.results.table import ComparisonTable
 
 OWN_MODULE = re.compile(r"bayesevidence(\.[a-z][a-z0-9_]*)+")
+
+
+class _NotSavedError(EvidenceError, AttributeError):
+    """Also an AttributeError, so that `hasattr` and copying still work on a placeholder."""
+
+
+@dataclasses.dataclass(frozen=True)
+class NotSaved:
+    """Stands in a loaded result for a field that held code: a function or a formula."""
+
+    field: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _NotSavedError(
+            f"This needs the result's {self.field!r}, which is code, and saved files hold none. "
+            "Compute the result again, or save what you need from it, such as its predictions."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or name == "field":
+            raise AttributeError(name)
+        self()
 
 
 def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "result") -> Any:
@@ -76,7 +98,7 @@ def _describe(value: Any) -> tuple | None:
     cls = type(value)
     if _is_own(cls) and not isinstance(value, ComparisonTable):
         names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
-        return "result", cls.__module__, cls.__name__, {n: getattr(value, n) for n in names}
+        return "result", cls.__module__, cls.__name__, {n: _field(value, n) for n in names}
     for container in (tuple, list, set, frozenset):
         if isinstance(value, container):
             return container.__name__, *value
@@ -121,6 +143,12 @@ def _describe(value: Any) -> tuple | None:
             tree = value if isinstance(value, xr.DataTree) else value.to_datatree()
             return "tree", tree.to_dict(relative=True), tree.name
     return None
+
+
+def _field(result: Any, name: str) -> Any:
+    value = getattr(result, name)
+    is_code = callable(value) or type(value).__module__.startswith("formulaic")
+    return NotSaved(name) if is_code and not _is_own(type(value)) else value
 
 
 def _values(labelled: pd.Series | pd.Index) -> Any:

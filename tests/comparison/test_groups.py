@@ -58,6 +58,7 @@ def test_errors_match_the_spread_of_refits():
         (OUTLIER.replace(4, np.nan), "model 'a' for subject 2"),
         (OUTLIER.assign(Subject_ID=range(8)), "set_index"),
         (OUTLIER.assign(site="north"), "model 'site'"),
+        (OUTLIER.rename({7: "Total:"}), "look like summaries"),
         (OUTLIER * 0 - np.inf, "zero evidence"),
     ],
 )
