@@ -1,0 +1,5 @@
+"""Evidence as data accumulate: catching up, switching, and learning safely from wrong models."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,14 @@
+from .catching_up import CatchUp as CatchUp
+from .catching_up import catch_up as catch_up
+from .convexity import ConvexityTest as ConvexityTest
+from .convexity import convexity_test as convexity_test
+from .convexity import mixability_gap as mixability_gap
+from .learning_rate import SafeBayes as SafeBayes
+from .learning_rate import Tempered as Tempered
+from .learning_rate import temper_members as temper_members
+from .markov import markov_chain as markov_chain
+from .predictive import Prequential as Prequential
+from .regression import ConjugateRegression as ConjugateRegression
+from .regression import TemperedRegression as TemperedRegression
+from .switching import Switch as Switch
+from .switching import switch as switch

@@ -1,0 +1,200 @@
+"""Checks for the kind of misspecification that misleads Bayes: mixtures beating every member."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.sequential.inputs import (
+    LogPredictives,
+    Prior,
+    as_floats,
+    check_some_model_allows,
+    positive_number,
+    read_panel,
+    read_prior,
+)
+from bayesevidence.sequential.predictive import Prequential
+
+MAX_MIXTURES = 10**7
+MAX_MIXTURE_TERMS = 2 * 10**9
+_BLOCK = 2**17
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ConvexityTest:
+    """An e-process against the hypothesis that no mixture beats the best member.
+
+    Attributes
+    ----------
+    log_e : ndarray
+        Log of the e-value after each observation, in nats.
+    alpha : float
+        The level. It holds however often the test is looked at, and whenever sampling stops.
+    """
+
+    log_e: np.ndarray
+    alpha: float
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def log_threshold(self) -> float:
+        """log(1 / alpha), which `log_e` must reach."""
+        return float(-np.log(self.alpha))
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the e-value ever reached 1 / alpha."""
+        return bool(self.log_e.max() >= self.log_threshold)
+
+    @property
+    def rejected_at(self) -> int | None:
+        """The first observation, counting from 1, at which it did."""
+        return int(np.argmax(self.log_e >= self.log_threshold)) + 1 if self.rejected else None
+
+    @property
+    def p_value(self) -> float:
+        """The anytime-valid p-value: one over the largest e-value, at most 1."""
+        return float(np.exp(-max(self.log_e.max(), 0)))
+
+    def __repr__(self) -> str:
+        verdict = (
+            f"rejected at observation {self.rejected_at:,}. A mixture predicts better than any "
+            "one member, so all are wrong and the posterior may mislead. Enlarge the model, or "
+            "temper it at the rate that SafeBayes chooses."
+            if self.rejected
+            else "not rejected. Mixing does not clearly help, though the model may still be wrong."
+        )
+        headline = f"Convexity test at level {self.alpha:g} (p = {self.p_value:.3g}): {verdict}"
+        return "\n".join([headline, *(f"Warning: {text}" for text in self.warnings)])
+
+
+def convexity_test(
+    log_likelihood: LogPredictives,
+    *,
+    alpha: float = 0.05,
+    n_weights: int = 21,
+    log_supremum: ArrayLike | None = None,
+) -> ConvexityTest:
+    """Test whether a mixture of a model's members predicts better than its best member.
+
+    The e-value is the probability of the data under a Bayesian average over fixed mixtures of
+    two members, divided by its probability under the best member so far. For independent,
+    identically distributed data, if no mixture is closer to the truth than the best member,
+    it ever reaches 1 / alpha with probability at most alpha.
+
+    Parameters
+    ----------
+    log_likelihood : array, DataFrame, or a dict or list of Prequential
+        log p(y_t | member), a row per observation and a column per member. The members must be
+        fixed before seeing these data: posterior draws void the guarantee. Given whole models'
+        prequential terms, the hypothesis is only that the data come from one of those models
+        with its prior.
+    alpha : float
+    n_weights : int
+        Equally spaced weights from 0 to 1 at which each pair of members is mixed.
+    log_supremum : array, optional
+        For a model with more members than the columns, its maximised log likelihood on the
+        first t observations, for each t. Without it the test is about the columns alone.
+
+    Returns
+    -------
+    ConvexityTest
+
+    Examples
+    --------
+    >>> y = np.random.default_rng(0).normal(size=(200, 1))
+    >>> convexity_test(-((y - [-1, 1]) ** 2) / 2).rejected
+    True
+    """
+    if positive_number(alpha, "alpha") >= 1:
+        raise EvidenceError(f"alpha is the test's level and must be below 1, not {alpha}.")
+    if not isinstance(n_weights, Integral) or n_weights < 3:
+        raise EvidenceError(f"n_weights must be a whole number, 3 or more, not {n_weights!r}.")
+    panel = read_panel(log_likelihood)
+    table = panel.stack()
+    check_some_model_allows(table.max(axis=0))
+    totals = np.cumsum(table, axis=1)
+    best = totals.max(axis=0)
+    if log_supremum is not None:
+        best = _checked_supremum(log_supremum, best)
+    mixed = _log_mixture_evidence(table, totals, int(n_weights))
+    # Once every member has been ruled out, the hypothesis is refuted.
+    log_e = np.subtract(mixed, best, out=np.full(best.size, np.inf), where=best > -np.inf)
+    return ConvexityTest(log_e=log_e, alpha=float(alpha), warnings=panel.warnings)
+
+
+def _checked_supremum(log_supremum: ArrayLike, best_column: np.ndarray) -> np.ndarray:
+    supremum = as_floats(log_supremum, "log_supremum")
+    if supremum.shape != best_column.shape or not np.all(
+        (supremum >= best_column) | np.isclose(supremum, best_column, rtol=1e-9)
+    ):
+        raise EvidenceError(
+            f"log_supremum needs {best_column.size} values: for each t, the maximised log "
+            "likelihood of the first t observations, which cannot be below any column's total."
+        )
+    return supremum
+
+
+def _log_mixture_evidence(table: np.ndarray, totals: np.ndarray, n_weights: int) -> np.ndarray:
+    """Running log evidence of a uniform prior over the members and their two-member mixtures."""
+    n_members, n_obs = table.shape
+    n_mixtures = (n_weights - 2) * n_members * (n_members - 1) // 2
+    if n_mixtures > MAX_MIXTURES or n_mixtures * n_obs > MAX_MIXTURE_TERMS:
+        raise EvidenceError(
+            f"{n_mixtures:,} mixtures of {n_obs:,} observations is past the limit of "
+            f"{MAX_MIXTURES:,} mixtures or {MAX_MIXTURE_TERMS:,} terms. Use fewer members or a "
+            "smaller n_weights."
+        )
+    first, second = np.triu_indices(n_members, 1)
+    log_weight = np.log(np.linspace(0, 1, n_weights)[1:-1])[:, None, None]
+    evidence = np.logaddexp.reduce(totals, axis=0)
+    step = max(_BLOCK // (n_weights * n_obs), 1)
+    for start in range(0, first.size, step):
+        pairs = slice(start, start + step)
+        mixed = np.logaddexp(
+            table[first[pairs]] + log_weight, table[second[pairs]] + log_weight[::-1]
+        )
+        evidence = np.logaddexp(evidence, logsumexp(np.cumsum(mixed, axis=2), axis=(0, 1)))
+    return evidence - np.log(n_members + n_mixtures)
+
+
+def mixability_gap(source: Prequential | LogPredictives, *, prior: Prior = None) -> float:
+    """How much better the posterior's mixture predicted than a member drawn from it, in nats.
+
+    The sum over t of ``log E p(y_t | theta) - E log p(y_t | theta)``, with E under the posterior
+    given earlier observations. It is never negative. It grows like log n when the posterior
+    concentrates, and far faster when Bayes predicts well only by mixing poor members. It is a
+    diagnostic with no threshold, not an e-value.
+
+    Parameters
+    ----------
+    source : Prequential, or an observations-by-members table of log likelihoods
+    prior : array or dict, optional
+        For a table, each member's prior weight; equal by default.
+
+    Returns
+    -------
+    float
+    """
+    if isinstance(source, Prequential):
+        if prior is not None:
+            raise EvidenceError("prior applies to a table of members; this result has its own.")
+        if source.expected_log_likelihood is None:
+            raise EvidenceError(
+                "This result does not record the posterior mean log likelihood, which the gap "
+                "needs. Pass a table of members' log likelihoods, or a result that records it."
+            )
+        check_some_model_allows(source.log_predictive)
+        return float(np.sum(source.log_predictive - source.expected_log_likelihood))
+    panel = read_panel(source)
+    table = panel.stack()
+    joint = np.cumsum(np.column_stack([np.log(read_prior(prior, panel.names)), table]), axis=1)
+    evidence = logsumexp(joint, axis=0)
+    check_some_model_allows(evidence[1:])
+    if table.min() == -np.inf:
+        return np.inf
+    return float(evidence[-1] - np.sum(np.exp(joint - evidence)[:, :-1] * table))

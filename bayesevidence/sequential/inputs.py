@@ -1,0 +1,169 @@
+"""Read log predictives, priors and settings in the forms that users keep them."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.results.fingerprint import same_values
+from bayesevidence.sequential.predictive import Prequential
+
+LogPredictives: TypeAlias = (
+    ArrayLike | pd.DataFrame | Mapping[Any, Prequential | ArrayLike] | Sequence[Prequential]
+)
+Prior: TypeAlias = ArrayLike | Mapping[Any, float] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Panel:
+    """Several models' log predictives for the same observations."""
+
+    models: dict[Hashable, Prequential]
+    index: pd.Index
+    warnings: tuple[str, ...]
+
+    @property
+    def names(self) -> list[Hashable]:
+        return list(self.models)
+
+    def stack(self) -> np.ndarray:
+        """A new models-by-observations array."""
+        return np.stack([result.log_predictive for result in self.models.values()])
+
+
+def read_panel(log_predictive: LogPredictives) -> Panel:
+    """Check that at least two models scored the same observations in the same order."""
+    columns = _named_columns(log_predictive)
+    names = [name for name, _ in columns]
+    if len(names) < 2:
+        raise EvidenceError(f"At least two models are needed, but there are {len(names)}.")
+    if len(set(names)) < len(names):
+        raise EvidenceError(f"Model names repeat in {names}. Pass a dict with a name for each.")
+    models = {name: _as_prequential(name, column) for name, column in columns}
+    lengths = {name: len(result) for name, result in models.items()}
+    if len(set(lengths.values())) > 1:
+        raise EvidenceError(
+            f"The models scored different numbers of observations: {lengths}. "
+            "Score the same observations under each."
+        )
+    _check_same_observations(models)
+    doubts = [f"{name}: {text}" for name, result in models.items() for text in result.warnings]
+    if not any(isinstance(column, Prequential) for _, column in columns) and all(
+        result.log_predictive.min() >= 0 and 0 < result.log_predictive.max() <= 1
+        for result in models.values()
+    ):
+        doubts.append(
+            "Every value lies between 0 and 1, as probabilities do. They were read as natural "
+            "logs: if they are probabilities, pass np.log of them."
+        )
+    for text in doubts:
+        warnings.warn(text, EvidenceWarning, stacklevel=3)
+    index = _shared_index([column for _, column in columns], lengths[names[0]])
+    return Panel(models=models, index=index, warnings=tuple(doubts))
+
+
+def _named_columns(source: Any) -> list[tuple[Hashable, Any]]:
+    if isinstance(source, Mapping | pd.DataFrame):
+        return list(source.items())
+    if isinstance(source, Prequential):
+        return [(source.name, source)]
+    if isinstance(source, list | tuple) and source:
+        if any(isinstance(item, Prequential) for item in source):
+            return [(getattr(item, "name", "") or k, item) for k, item in enumerate(source)]
+        if isinstance(source[0], np.ndarray | pd.Series) and source[0].size > len(source):
+            raise EvidenceError(
+                f"A list of {len(source)} arrays could hold one per model or one per observation. "
+                "Pass a dict of models, or an observations-by-models array (np.column_stack)."
+            )
+    table = as_floats(source, "The log predictives")
+    if table.ndim != 2:
+        raise EvidenceError(
+            "The log predictives need one row per observation and one column per model, but "
+            f"have shape {table.shape}."
+        )
+    return list(enumerate(table.T))
+
+
+def _as_prequential(name: Hashable, column: Any) -> Prequential:
+    if isinstance(column, Prequential):
+        return column
+    try:
+        return Prequential(log_predictive=as_floats(column, "The log predictives"))
+    except EvidenceError as error:
+        raise EvidenceError(f"Model {name!r}: {error}") from None
+
+
+def _check_same_observations(models: Mapping[Hashable, Prequential]) -> None:
+    known = [(name, r.observed) for name, r in models.items() if r.observed is not None]
+    for name, observed in known[1:]:
+        if not _same_values(known[0][1].ravel(), observed.ravel()):
+            raise EvidenceError(
+                f"Models {known[0][0]!r} and {name!r} scored different observations, or the same "
+                "ones in another order. Score the same sequence under each."
+            )
+
+
+def _same_values(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.dtype.kind == second.dtype.kind == "f":
+        return same_values(first, second)
+    return np.array_equal(first, second)
+
+
+def _shared_index(columns: list[Any], length: int) -> pd.Index:
+    indexes = [column.index for column in columns if isinstance(column, pd.Series)]
+    if any(not index.equals(indexes[0]) for index in indexes):
+        raise EvidenceError(
+            "The models' Series have different indexes. Put the same observations in the same "
+            "order in each."
+        )
+    return indexes[0] if indexes else pd.RangeIndex(1, length + 1, name="observation")
+
+
+def as_floats(values: Any, what: str) -> np.ndarray:
+    """Convert to a float array, with NaN for whatever is missing or masked."""
+    try:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return values.astype(float).to_numpy()
+        return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise EvidenceError(f"{what} must be numbers, in rows of equal length: {error}") from None
+
+
+def read_prior(prior: Prior, names: Sequence[Hashable]) -> np.ndarray:
+    """Normalised prior probabilities in the order of `names`; equal by default."""
+    if prior is None:
+        return np.full(len(names), 1 / len(names))
+    if isinstance(prior, Mapping | pd.Series):
+        by_name = dict(prior)
+        if set(by_name) != set(names):
+            raise EvidenceError(f"The prior names {list(by_name)}, but the models are {names}.")
+        prior = [by_name[name] for name in names]
+    weights = as_floats(prior, "The prior")
+    if weights.shape != (len(names),) or not np.all((weights > 0) & np.isfinite(weights)):
+        raise EvidenceError(
+            f"The prior needs a positive, finite weight for each of the {len(names)} models. "
+            "Leave out any model whose prior probability is zero."
+        )
+    return weights / weights.sum()
+
+
+def positive_number(value: Any, name: str) -> float:
+    """Refuse anything but one finite number above zero."""
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise EvidenceError(f"{name} must be a positive, finite number, not {value!r}.")
+    return float(value)
+
+
+def check_some_model_allows(best: np.ndarray) -> None:
+    """Refuse data that every model rules out, given each observation's best log predictive."""
+    if best.min() == -np.inf:
+        raise EvidenceError(
+            f"Every model gives observation {np.argmin(best) + 1} zero probability, so nothing "
+            "can be learned past it. Correct that observation, or add a model that allows it."
+        )

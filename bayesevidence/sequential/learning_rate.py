@@ -1,0 +1,199 @@
+"""Tempered posteriors, and SafeBayes' choice of their learning rate."""
+
+import warnings
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp, softmax
+
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.sequential.inputs import Prior, as_floats, positive_number, read_prior
+
+LOSSES = ("r-log", "i-log", "r-square", "i-square")
+DEFAULT_RATES = 2.0 ** (-np.arange(25) / 3)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Tempered:
+    """Models weighed by prior times likelihood to the power `rate`.
+
+    Attributes
+    ----------
+    rate : float
+        The learning rate; 1 is ordinary Bayes.
+    model_log_evidence : Series
+        For each model, log of the integral of prior * likelihood ** rate. These compare models
+        at one rate. They do not compare rates, and are probabilities of the data only at rate 1.
+    prior : Series
+        Prior model probabilities, which are not tempered.
+    model_mcse : Series or float
+        Numerical standard errors of `model_log_evidence`: 0 when exact.
+    """
+
+    rate: float
+    model_log_evidence: pd.Series
+    prior: pd.Series
+    model_mcse: pd.Series | float = 0.0
+
+    @property
+    def log_evidence(self) -> float:
+        """The tempered log evidence, averaged over models."""
+        return float(logsumexp(self.model_log_evidence + np.log(self.prior)))
+
+    @property
+    def mcse(self) -> float:
+        """Numerical standard error of `log_evidence`."""
+        return float(np.linalg.norm(self.posterior * self.model_mcse))
+
+    @property
+    def posterior(self) -> pd.Series:
+        """Tempered posterior model probabilities."""
+        joint = self.model_log_evidence + np.log(self.prior)
+        return pd.Series(softmax(joint.to_numpy()), joint.index, name="posterior")
+
+    @property
+    def selected(self) -> Hashable:
+        """The most probable model."""
+        return self.posterior.idxmax()
+
+    def __repr__(self) -> str:
+        return (
+            f"Tempered at rate {self.rate:.3g}: log evidence {self.log_evidence:,.3f}; most "
+            f"probable model {self.selected} (probability {self.posterior.max():.3f})"
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SafeBayes:
+    """The learning rate whose posteriors predicted the data best, one step ahead.
+
+    Attributes
+    ----------
+    rate : float
+        The chosen rate.
+    loss : {"r-log", "i-log", "r-square", "i-square"}
+        The loss that chose it.
+    losses : DataFrame
+        Cumulative loss, with a row per rate from largest to smallest, and a column per loss.
+    losses_mcse : DataFrame, optional
+        Their numerical standard errors; None when exact.
+    model
+        The model tempered at `rate`.
+    """
+
+    rate: float
+    loss: str
+    losses: pd.DataFrame
+    model: Any
+    losses_mcse: pd.DataFrame | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def rates(self) -> pd.Series:
+        """The rate that each loss would choose."""
+        return _best_rates(self.losses)
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    def __repr__(self) -> str:
+        choices = ", ".join(f"{loss} {rate:.3g}" for loss, rate in self.rates.items())
+        headline = f"SafeBayes ({self.loss}) chooses learning rate {self.rate:.3g}"
+        doubts = (f"Warning: {text}" for text in self.warnings)
+        return "\n".join([headline, f"Rate by loss: {choices}", *doubts])
+
+
+def read_rates(rates: ArrayLike | None) -> np.ndarray:
+    """Distinct candidate rates, largest first."""
+    grid = DEFAULT_RATES if rates is None else np.unique(as_floats(rates, "rates"))[::-1]
+    if grid.size == 0 or not np.all((grid > 0) & np.isfinite(grid)):
+        raise EvidenceError(f"rates must be one or more positive, finite numbers, not {rates!r}.")
+    return grid
+
+
+def read_loss(loss: str) -> str:
+    """The loss's name in its standard spelling."""
+    name = str(loss).lower().replace("_", "-")
+    if name not in LOSSES:
+        raise EvidenceError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}.")
+    return name
+
+
+def choose_rate(
+    losses: pd.DataFrame,
+    loss: str,
+    temper: Callable[[float], Any],
+    *,
+    losses_mcse: pd.DataFrame | None = None,
+    doubts: tuple[str, ...] = (),
+) -> SafeBayes:
+    """Pick the best row of a rates-by-losses table, and temper the model there."""
+    losses = losses.sort_index(ascending=False).rename_axis(index="rate", columns="loss")
+    if not losses[loss].min(skipna=False) < np.inf:
+        raise EvidenceError(
+            f"The {loss} loss is undefined at some rate or infinite at all of them, so it cannot "
+            "choose one. Check the scale of the data and priors, or try another loss."
+        )
+    rate = float(_best_rates(losses)[loss])
+    if len(losses) > 1 and rate == losses.index[-1]:
+        doubts += (
+            f"The loss is lowest at the smallest rate tried, {rate:.3g}. Pass smaller rates, and "
+            "check the order of the data: SafeBayes assumes that they are exchangeable.",
+        )
+    for text in doubts:
+        warnings.warn(text, EvidenceWarning, stacklevel=3)
+    return SafeBayes(
+        rate=rate,
+        loss=loss,
+        losses=losses,
+        losses_mcse=None if losses_mcse is None else losses_mcse.reindex_like(losses),
+        model=temper(rate),
+        warnings=doubts,
+    )
+
+
+def _best_rates(losses: pd.DataFrame) -> pd.Series:
+    # Rows run from the largest rate down, so ties, up to rounding, go to the larger rate.
+    lowest = losses.min()
+    return (losses <= lowest + 1e-12 * lowest.abs()).idxmax().rename("rate")
+
+
+def temper_members(
+    log_likelihood: ArrayLike | pd.Series | dict[Any, float], rate: float, *, prior: Prior = None
+) -> Tempered:
+    """The tempered posterior over a finite set of fully specified distributions.
+
+    Parameters
+    ----------
+    log_likelihood : array, Series or dict
+        Each member's total log likelihood. Log evidences will not do: a model with parameters
+        must be tempered before they are integrated out.
+    rate : float
+    prior : array or dict, optional
+        Each member's prior weight; equal by default.
+
+    Returns
+    -------
+    Tempered
+
+    Examples
+    --------
+    >>> temper_members({"a": -10, "b": -14}, 0.5).posterior.round(2).to_dict()
+    {'a': 0.88, 'b': 0.12}
+    """
+    rate = positive_number(rate, "rate")
+    given = pd.Series(log_likelihood) if isinstance(log_likelihood, dict) else log_likelihood
+    values = as_floats(given, "log_likelihood")
+    if values.ndim != 1 or values.size == 0 or not np.isfinite(values.max()):
+        raise EvidenceError(
+            "log_likelihood needs one total per member, none NaN or +inf and at least one finite."
+        )
+    totals = pd.Series(values, given.index if isinstance(given, pd.Series) else None)
+    weights = pd.Series(read_prior(prior, totals.index.tolist()), totals.index)
+    return Tempered(rate=rate, model_log_evidence=rate * totals, prior=weights)

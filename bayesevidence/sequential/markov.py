@@ -1,0 +1,179 @@
+"""Markov chains of any order, with Dirichlet priors on their transition probabilities."""
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import pandas as pd
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.sequential.inputs import positive_number
+from bayesevidence.sequential.predictive import Prequential
+
+# Up to this many possible windows, a table with a slot for each is faster than hashing.
+_DIRECT_TABLE = 2**16
+
+
+class _Windows(NamedTuple):
+    """A label below `n_labels` for each run of `width` symbols; equal runs share a label."""
+
+    labels: np.ndarray
+    n_labels: int
+    width: int
+
+
+def markov_chain(
+    sequence: bytes | str | Collection[Any],
+    order: int,
+    *,
+    concentration: float = 1.0,
+    alphabet: int | Collection[Any] | None = None,
+) -> Prequential:
+    """Predict each symbol from the `order` symbols before it, learning as the text goes by.
+
+    With A possible symbols and Dirichlet(concentration) transition probabilities, the prediction
+    is ``(count(context, symbol) + concentration) / (count(context) + A * concentration)``. The
+    first `order` symbols get 1/A. The result is exact; time is O(n log order) and memory O(n).
+
+    Parameters
+    ----------
+    sequence : bytes, str, or a list, array or Series of symbols
+    order : int
+        How many earlier symbols the next one depends on; 0 makes them independent.
+    concentration : float
+        1 is the uniform prior, 1/2 Jeffreys' prior.
+    alphabet : int or collection, optional
+        The possible symbols, or their number. By default: 256 for bytes, the categories of a
+        categorical, and otherwise the distinct symbols in `sequence`.
+
+    Returns
+    -------
+    Prequential
+
+    Examples
+    --------
+    >>> round(markov_chain("abababab", 1).bits, 2)
+    5.32
+    """
+    if not isinstance(order, Integral) or order < 0:
+        raise EvidenceError(f"order must be a whole number, 0 or more, not {order!r}.")
+    concentration = positive_number(concentration, "concentration")
+    observed = _as_array(sequence)
+    symbols = _label_symbols(observed)
+    size, notes = _alphabet_size(sequence, symbols, alphabet)
+
+    predictive = np.empty(observed.size)
+    predictive[:order] = 1 / size
+    if order < observed.size:
+        contexts = _windows(symbols, int(order))
+        grams = _join(contexts, symbols)
+        _predict_by_counts(
+            contexts.labels,
+            np.full(contexts.n_labels, size * concentration),
+            grams.labels,
+            np.full(grams.n_labels, concentration),
+            predictive[order:],
+        )
+    return Prequential(
+        log_predictive=np.log(predictive, out=predictive),
+        observed=observed,
+        name=f"order {order}",
+        method="markov_chain",
+        notes=notes,
+    )
+
+
+def _as_array(sequence: Any) -> np.ndarray:
+    if isinstance(sequence, bytes | bytearray):
+        observed = np.frombuffer(bytes(sequence), np.uint8)
+    elif isinstance(sequence, str):
+        observed = np.frombuffer(sequence.encode("utf-32-le", "surrogatepass"), "<U1")
+    elif isinstance(sequence, list | tuple):
+        # NumPy alone would turn 1 and "1" into the same symbol.
+        observed = pd.Series(sequence).to_numpy()
+    else:
+        observed = np.array(sequence)
+    if observed.ndim != 1 or observed.size == 0:
+        raise EvidenceError(
+            "sequence must be one non-empty run of symbols (bytes, a string, a list or a 1-D "
+            f"array), but this {type(sequence).__name__} has shape {observed.shape}."
+        )
+    if np.ma.is_masked(sequence) or (observed.dtype.kind in "fOMm" and pd.isna(observed).any()):
+        raise EvidenceError("sequence has missing values. Give them a symbol of their own.")
+    return observed
+
+
+def _label_symbols(observed: np.ndarray) -> _Windows:
+    if observed.dtype == np.uint8:
+        return _Windows(observed, 256, 1)
+    try:
+        return _relabel(observed.view("<u4") if observed.dtype == "<U1" else observed, 1)
+    except TypeError as error:
+        raise EvidenceError(f"Symbols must be numbers, strings or tuples: {error}") from None
+
+
+def _alphabet_size(sequence: Any, symbols: _Windows, alphabet: Any) -> tuple[int, tuple[str, ...]]:
+    if alphabet is None and isinstance(sequence, bytes | bytearray):
+        return 256, ()
+    if alphabet is None and isinstance(getattr(sequence, "dtype", None), pd.CategoricalDtype):
+        return len(sequence.dtype.categories), ()
+    n_seen = int(np.count_nonzero(np.bincount(symbols.labels)))
+    if alphabet is None:
+        return n_seen, (f"The alphabet is taken to be the {n_seen} symbols that occur.",)
+    if isinstance(alphabet, Integral) and int(alphabet) >= n_seen:
+        return int(alphabet), ()
+    if not isinstance(alphabet, Collection):
+        raise EvidenceError(
+            f"alphabet must list the possible symbols or count them, and {n_seen} occur; "
+            f"got {alphabet!r}."
+        )
+    if unknown := set(sequence) - set(alphabet):
+        raise EvidenceError(
+            f"The sequence holds symbols that are not in the alphabet: "
+            f"{', '.join(sorted(map(repr, unknown))[:10])}. Add them to it, or correct them."
+        )
+    return len(set(alphabet)), ()
+
+
+def _windows(symbols: _Windows, width: int) -> _Windows:
+    """Label every run of `width` symbols, by repeated doubling."""
+    if width == 0:
+        return _Windows(np.zeros(symbols.labels.size + 1, np.uint8), 1, 0)
+    if width == 1:
+        return symbols
+    half = _windows(symbols, width // 2)
+    doubled = _join(half, half)
+    return _join(doubled, symbols) if width % 2 else doubled
+
+
+def _join(left: _Windows, right: _Windows) -> _Windows:
+    """Label each left window together with the right window that follows it."""
+    following = right.labels[left.width :]
+    n_labels, width = left.n_labels * right.n_labels, left.width + right.width
+    # The narrowest type keeps long texts in cache.
+    dtype = np.min_scalar_type(max(n_labels - 1, right.n_labels))
+    pairs = left.labels[: following.size].astype(dtype)
+    pairs *= right.n_labels
+    pairs += following
+    return _Windows(pairs, n_labels, width) if n_labels <= _DIRECT_TABLE else _relabel(pairs, width)
+
+
+def _relabel(values: np.ndarray, width: int) -> _Windows:
+    labels, distinct = pd.factorize(values, size_hint=2**12)
+    return _Windows(labels.astype(np.min_scalar_type(len(distinct) - 1)), len(distinct), width)
+
+
+@numba.njit(cache=True)
+def _predict_by_counts(
+    contexts: np.ndarray,
+    context_counts: np.ndarray,
+    grams: np.ndarray,
+    gram_counts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for t in range(out.size):
+        out[t] = gram_counts[grams[t]] / context_counts[contexts[t]]
+        gram_counts[grams[t]] += 1
+        context_counts[contexts[t]] += 1

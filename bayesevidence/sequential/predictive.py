@@ -1,0 +1,134 @@
+"""The evidence as a sum of one-step-ahead log predictives."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.evidence import Evidence, Kind
+from bayesevidence.results.fingerprint import Fingerprint
+
+NATS_PER_BIT = float(np.log(2))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Prequential:
+    """How well one model predicted each observation from those before it.
+
+    Attributes
+    ----------
+    log_predictive : ndarray
+        log p(y_t | y_1..t-1), in nats. The terms sum to `log_evidence`.
+    term_mcse : ndarray or float
+        Numerical standard error of each term: 0 when exact.
+    cumulative_mcse : ndarray, optional
+        Standard error of each running total. Give it when the terms' errors are correlated;
+        otherwise they add in quadrature.
+    expected_log_likelihood : ndarray, optional
+        Mean of log p(y_t | theta) under the posterior given y_1..t-1, for `mixability_gap`.
+    observed : ndarray, optional
+        The observations in the order scored, so that results are only set side by side when
+        they predict the same things in the same order.
+    name : str
+        Labels the model when results are passed as a list.
+    method, kind, warnings, notes, diagnostics, data, random_seed
+        As in `Evidence`.
+    """
+
+    log_predictive: np.ndarray
+    term_mcse: np.ndarray | float = 0.0
+    cumulative_mcse: np.ndarray | None = None
+    expected_log_likelihood: np.ndarray | None = None
+    observed: np.ndarray | None = None
+    name: str = ""
+    method: str = ""
+    kind: Kind = "exact"
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    data: Fingerprint | None = None
+    random_seed: int | None = None
+
+    def __post_init__(self) -> None:
+        terms = np.asarray(self.log_predictive, dtype=float)
+        if terms.ndim != 1 or terms.size == 0:
+            raise EvidenceError(
+                f"log_predictive needs one value per observation, but has shape {terms.shape}."
+            )
+        if not terms.max() < np.inf:
+            first = int(np.argmin(terms < np.inf))
+            raise EvidenceError(
+                f"The log predictive of observation {first + 1} is {terms[first]}. Each must be "
+                "finite, or -inf for an observation that the model rules out."
+            )
+        object.__setattr__(self, "log_predictive", terms)
+        for attribute in ("term_mcse", "cumulative_mcse", "expected_log_likelihood"):
+            if (given := getattr(self, attribute)) is None:
+                continue
+            if np.shape(given) not in ((), terms.shape):
+                raise EvidenceError(
+                    f"{attribute} has shape {np.shape(given)}, but there are {terms.size} "
+                    "observations. Give one value for each."
+                )
+            object.__setattr__(self, attribute, np.broadcast_to(np.float64(given), terms.shape))
+
+    def __len__(self) -> int:
+        return self.log_predictive.size
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y_1..n), in nats."""
+        return float(self.log_predictive.sum())
+
+    @property
+    def cumulative(self) -> np.ndarray:
+        """The log evidence of the first t observations, for t = 1..n."""
+        return np.cumsum(self.log_predictive)
+
+    @property
+    def running_mcse(self) -> np.ndarray:
+        """Numerical standard error of each entry of `cumulative`."""
+        if self.cumulative_mcse is not None:
+            return self.cumulative_mcse
+        return np.sqrt(np.cumsum(np.square(self.term_mcse)))
+
+    @property
+    def mcse(self) -> float:
+        """Numerical standard error of `log_evidence`."""
+        if self.cumulative_mcse is not None:
+            return float(self.cumulative_mcse[-1])
+        return float(np.sqrt(np.einsum("i,i", self.term_mcse, self.term_mcse)))
+
+    @property
+    def bits(self) -> float:
+        """Code length of the data, -log2 p(y_1..n)."""
+        return -self.log_evidence / NATS_PER_BIT
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    def to_evidence(self) -> Evidence:
+        """The total, in the form that `compare` and `bayes_factor` take."""
+        return Evidence(
+            log_evidence=self.log_evidence,
+            mcse=self.mcse,
+            method=self.method,
+            kind=self.kind,
+            description=f"Sum of {len(self):,} one-step-ahead log predictives.",
+            warnings=self.warnings,
+            notes=self.notes,
+            diagnostics=self.diagnostics,
+            data=self.data,
+            random_seed=self.random_seed,
+        )
+
+    def __repr__(self) -> str:
+        error = "exact" if self.mcse == 0 else f"± {self.mcse:.2g}"
+        headline = (
+            f"{self.name or 'Prequential'}: log evidence {self.log_evidence:,.3f} ({error}), "
+            f"{self.bits:,.2f} bits over {len(self):,} observations"
+        )
+        return "\n".join([headline, *(f"Warning: {text}" for text in self.warnings), *self.notes])

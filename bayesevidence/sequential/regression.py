@@ -1,0 +1,275 @@
+"""Closed-form tempering and SafeBayes for conjugate linear regression with model averaging."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp, softmax
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.fingerprint import fingerprint
+from bayesevidence.sequential.inputs import Prior, as_floats, positive_number, read_prior
+from bayesevidence.sequential.learning_rate import (
+    SafeBayes,
+    Tempered,
+    choose_rate,
+    read_loss,
+    read_rates,
+)
+from bayesevidence.sequential.predictive import Prequential
+from bayesevidence.sequential.updating import Chain, History, posterior_means, update
+
+MAX_OBSERVATIONS_TIMES_MODELS = 10**8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TemperedRegression(Tempered):
+    """A `Tempered` posterior over regressions, with posterior means averaged over the models.
+
+    Attributes
+    ----------
+    intercept : float
+    coefficients : Series
+        A predictor counts as zero in the models that leave it out.
+    noise_variance : float
+        Infinite when too little has been learned for its mean to exist.
+    """
+
+    intercept: float
+    coefficients: pd.Series
+    noise_variance: float
+
+    def predict(self, predictors: ArrayLike | pd.DataFrame) -> np.ndarray:
+        """Posterior mean response. A DataFrame's columns are matched by name."""
+        names = self.coefficients.index
+        if isinstance(predictors, pd.DataFrame) and not isinstance(names, pd.RangeIndex):
+            if missing := [name for name in names if name not in predictors]:
+                raise EvidenceError(f"The predictors lack the columns {missing}.")
+            predictors = predictors[names]
+        values, _ = _read_predictors(predictors)
+        if values.shape[1] != names.size:
+            raise EvidenceError(f"Expected {names.size} predictors, but got {values.shape[1]}.")
+        return self.intercept + values @ self.coefficients.to_numpy()
+
+
+class ConjugateRegression:
+    """Linear regressions on subsets of the predictors, with normal-inverse-gamma priors.
+
+    In each model ``y ~ N(X beta, sigma^2)``, ``beta ~ N(0, sigma^2 diag(prior_variance))`` and
+    ``sigma^2 ~ InvGamma(noise_shape, noise_scale)``. Everything is exact. One pass over the data
+    at one rate costs O(n p^2), for all nested models together.
+
+    Parameters
+    ----------
+    predictors : array or DataFrame
+        A row per observation, in the order in which they are to be predicted.
+    y : array
+    prior_variance : float or array
+        Each coefficient's prior variance, in units of the noise variance. An array starts with
+        the intercept's.
+    noise_scale, noise_shape : float
+        ``noise_scale / noise_shape`` is a prior guess at the noise variance.
+    models : "nested", "full", or a dict of lists of columns
+        "nested" gives the models 0..p, where model k has the first k predictors. "full" is the
+        one model with all of them.
+    model_prior : array or dict, optional
+        Each model's prior weight; equal by default.
+    intercept : bool
+        Whether every model also has a constant.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(50, 4))
+    >>> family = ConjugateRegression(x, x[:, 0] - x[:, 1], prior_variance=1, noise_scale=1)
+    >>> int(family.temper(0.5).selected)
+    2
+    """
+
+    def __init__(
+        self,
+        predictors: ArrayLike | pd.DataFrame,
+        y: ArrayLike,
+        *,
+        prior_variance: ArrayLike,
+        noise_scale: float,
+        noise_shape: float = 1.0,
+        models: Literal["nested", "full"] | Mapping[Any, Sequence[Hashable]] = "nested",
+        model_prior: Prior = None,
+        intercept: bool = True,
+    ) -> None:
+        values, self._columns = _read_predictors(predictors)
+        self._y = _read_response(y, predictors, len(values))
+        self._data = fingerprint({"y": self._y}, {"y": False})
+        self._n_fixed = int(bool(intercept))
+        design = np.column_stack([np.ones((len(values), self._n_fixed)), values])
+        self._prior_sd = _read_prior_sd(prior_variance, design.shape[1])
+        self._design = design * self._prior_sd
+        self._noise_shape = positive_number(noise_shape, "noise_shape")
+        self._noise_scale = positive_number(noise_scale, "noise_scale")
+        names, self._chains = _read_models(models, self._columns, self._n_fixed)
+        if len(names) * len(values) > MAX_OBSERVATIONS_TIMES_MODELS:
+            raise EvidenceError(
+                f"{len(values):,} observations times {len(names):,} models is past the limit of "
+                f"{MAX_OBSERVATIONS_TIMES_MODELS:,}. Use fewer models."
+            )
+        index = pd.Index(names, name="model", tupleize_cols=False)
+        self._prior = pd.Series(read_prior(model_prior, names), index, name="prior")
+
+    def temper(self, rate: float = 1.0) -> TemperedRegression:
+        """The posterior over models and parameters with the likelihood raised to `rate`."""
+        rate = positive_number(rate, "rate")
+        history = self._update(rate)
+        weights = softmax(self._log_joint(history)[-1])
+        means = weights @ posterior_means(history, self._chains, self._prior_sd.size)
+        means *= self._prior_sd
+        excess = history.shape[-1, 0] - 1
+        return TemperedRegression(
+            rate=rate,
+            model_log_evidence=pd.Series(history.log_evidence[-1], self._prior.index),
+            prior=self._prior,
+            intercept=float(means[: self._n_fixed].sum()),
+            coefficients=pd.Series(means[self._n_fixed :], self._columns),
+            noise_variance=float(weights @ history.scale[-1] / excess) if excess > 0 else np.inf,
+        )
+
+    def prequential(self) -> dict[Hashable, Prequential]:
+        """Each model's one-step-ahead log predictives, for `switch` and `catch_up`."""
+        history = self._update(1.0)
+        columns = zip(self._prior.index, history.log_evidence.T, history.log_loss().T, strict=True)
+        return {name: self._result(str(name), total, loss) for name, total, loss in columns}
+
+    def prequential_average(self) -> Prequential:
+        """The model average's one-step-ahead log predictives, for `mixability_gap`."""
+        history = self._update(1.0)
+        joint = self._log_joint(history)
+        loss = np.vecdot(softmax(joint[:-1], axis=1), history.log_loss())
+        return self._result("model average", logsumexp(joint, axis=1), loss)
+
+    def safe_bayes(self, loss: str = "r-log", *, rates: ArrayLike | None = None) -> SafeBayes:
+        """Choose the learning rate whose posteriors best predict each next observation.
+
+        Parameters
+        ----------
+        loss : {"r-log", "i-log", "r-square", "i-square"}
+            "r" averages the loss over the posterior; "i" scores the posterior mean parameters.
+            Either way a mixture gets no credit for mixing (Grünwald and van Ommen, 2017).
+        rates : array, optional
+            Candidates; by default 25 from 1 down to 1/256, equally spaced in logs.
+
+        Returns
+        -------
+        SafeBayes
+            Its `model` is the `TemperedRegression` at the chosen rate.
+        """
+        loss, grid = read_loss(loss), read_rates(rates)
+        if loss in ("i-log", "r-square") and self._noise_shape < 1:
+            raise EvidenceError(
+                f"The {loss} loss needs the noise variance to have a mean. Set noise_shape to 1 "
+                "or more, or use r-log or i-square."
+            )
+        losses = pd.DataFrame([self._losses(rate) for rate in grid], index=grid)
+        return choose_rate(losses, loss, self.temper)
+
+    def _losses(self, rate: float) -> dict[str, float]:
+        history = self._update(rate)
+        weights = softmax(self._log_joint(history)[:-1], axis=1)
+        squared_error = np.vecdot(weights, history.residual) ** 2
+        losses = {"r-log": np.vdot(weights, history.log_loss())}
+        if self._noise_shape >= 1:
+            # At noise_shape = 1 the prior's noise variance has no mean: skip the first term.
+            steps = slice(int(self._noise_shape == 1), self._y.size)
+            variances = history.scale[steps] / (history.shape[steps] - 1)
+            variance = np.vecdot(weights[steps], variances)
+            losses["i-log"] = (
+                np.sum(np.log(2 * np.pi * variance) + squared_error[steps] / variance) / 2
+            )
+            losses["r-square"] = np.vdot(
+                weights[steps], history.residual[steps] ** 2 + variances * history.leverage[steps]
+            )
+        return losses | {"i-square": squared_error.sum()}
+
+    def _update(self, rate: float) -> History:
+        return update(
+            self._design, self._y, self._chains, rate, self._noise_shape, self._noise_scale
+        )
+
+    def _log_joint(self, history: History) -> np.ndarray:
+        return history.log_evidence + np.log(self._prior.to_numpy())
+
+    def _result(self, name: str, log_evidence: np.ndarray, log_loss: np.ndarray) -> Prequential:
+        return Prequential(
+            log_predictive=np.diff(log_evidence),
+            expected_log_likelihood=-log_loss,
+            observed=self._y,
+            name=name,
+            method="conjugate",
+            data=self._data,
+        )
+
+
+def _finite(values: np.ndarray, what: str) -> np.ndarray:
+    if not np.isfinite(values).all():
+        row = np.argwhere(~np.isfinite(values))[0, 0] + 1
+        raise EvidenceError(
+            f"Row {row} of {what} has a missing or infinite value. Drop or fill such rows."
+        )
+    return values
+
+
+def _read_predictors(predictors: Any) -> tuple[np.ndarray, pd.Index]:
+    values = as_floats(predictors, "The predictors")
+    if values.ndim not in (1, 2) or len(values) == 0:
+        raise EvidenceError(
+            f"The predictors need a row per observation, but have shape {values.shape}."
+        )
+    columns = pd.DataFrame(predictors if isinstance(predictors, pd.DataFrame) else values).columns
+    if columns.has_duplicates:
+        raise EvidenceError(f"Predictor names repeat in {list(columns)}. Rename them.")
+    return _finite(values.reshape(len(values), columns.size), "the predictors"), columns
+
+
+def _read_response(y: Any, predictors: Any, n_rows: int) -> np.ndarray:
+    values = as_floats(y, "y")
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise EvidenceError(f"y has shape {values.shape}, but the predictors have {n_rows} rows.")
+    labelled = all(isinstance(part, pd.Series | pd.DataFrame) for part in (y, predictors))
+    if labelled and not y.index.equals(predictors.index):
+        raise EvidenceError(
+            "y and the predictors have different indexes. Align them, or pass y.to_numpy() to "
+            "pair rows by position."
+        )
+    return _finite(values.flatten(), "y")
+
+
+def _read_prior_sd(prior_variance: ArrayLike, n_columns: int) -> np.ndarray:
+    variance = as_floats(prior_variance, "prior_variance")
+    if variance.shape not in ((), (n_columns,)) or not np.all((variance > 0) & (variance < np.inf)):
+        raise EvidenceError(
+            f"prior_variance must be one positive, finite number, or {n_columns} of them, "
+            "starting with the intercept's if there is one."
+        )
+    return np.broadcast_to(np.sqrt(variance), n_columns)
+
+
+def _read_models(models: Any, columns: pd.Index, n_fixed: int) -> tuple[list[Any], list[Chain]]:
+    everything = np.arange(n_fixed + columns.size)
+    if isinstance(models, str) and models in ("nested", "full"):
+        sizes = np.arange(0 if models == "nested" else columns.size, columns.size + 1)
+        return sizes.tolist(), [Chain(everything, sizes + n_fixed)]
+    if not isinstance(models, Mapping) or not models:
+        raise EvidenceError(
+            f'models must be "nested", "full" or a dict of lists of columns, not {models!r}.'
+        )
+    chains = []
+    for name, subset in models.items():
+        found = columns.get_indexer(list(subset) if pd.api.types.is_list_like(subset) else [subset])
+        if (found < 0).any():
+            raise EvidenceError(
+                f"Model {name!r} asks for {subset!r}, but the columns are {list(columns)}."
+            )
+        used = np.concatenate([everything[:n_fixed], np.unique(found) + n_fixed])
+        chains.append(Chain(used, np.array([used.size])))
+    return list(models), chains

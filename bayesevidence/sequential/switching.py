@@ -1,0 +1,250 @@
+"""The switch distribution: model averaging over sequences of models."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+
+import numba
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.sequential.inputs import (
+    LogPredictives,
+    Panel,
+    Prior,
+    check_some_model_allows,
+    read_panel,
+    read_prior,
+)
+from bayesevidence.sequential.predictive import NATS_PER_BIT
+
+# Above this, the weight that each step hands back to a model cannot underflow.
+_SMALLEST_WEIGHT = 1e-100
+_BLOCK = 2**16
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Switch:
+    """The switch distribution's score, set beside Bayesian model averaging's.
+
+    Attributes
+    ----------
+    log_evidence : float
+        Log probability of the data under the switch distribution, in nats.
+    posterior : DataFrame
+        Row t holds each model's probability of being the one to predict observation t + 1,
+        given the first t.
+    log_predictive : ndarray
+        The switch distribution's own one-step-ahead log predictives.
+    prior : Series
+        Each model's prior probability.
+    """
+
+    log_evidence: float
+    posterior: pd.DataFrame
+    log_predictive: np.ndarray
+    prior: pd.Series
+    _panel: Panel
+
+    @cached_property
+    def model_log_evidence(self) -> pd.Series:
+        """Each model's own log evidence."""
+        totals = [result.log_evidence for result in self._panel.models.values()]
+        return pd.Series(totals, index=self.prior.index, name="log_evidence")
+
+    @cached_property
+    def bma_log_evidence(self) -> float:
+        """Log probability of the data under model averaging with the same prior."""
+        return float(logsumexp(self.model_log_evidence + np.log(self.prior)))
+
+    @cached_property
+    def bma_posterior(self) -> pd.DataFrame:
+        """Ordinary posterior model probabilities; NaN once every model has been ruled out."""
+        joint = _log_joint(self._panel.stack(), self.prior.to_numpy())
+        with np.errstate(invalid="ignore"):
+            return pd.DataFrame(softmax(joint, axis=0).T, self.posterior.index, self.prior.index)
+
+    @cached_property
+    def mcse(self) -> float:
+        """Approximate numerical error of `log_evidence`, from each step's least precise model."""
+        models = self._panel.models.values()
+        stepwise = np.linalg.norm(np.max([result.term_mcse for result in models], axis=0))
+        return float(np.max([stepwise, *(result.mcse for result in models)]))
+
+    @property
+    def bits(self) -> float:
+        """Code length of the data under the switch distribution."""
+        return -self.log_evidence / NATS_PER_BIT
+
+    @property
+    def bma_bits(self) -> float:
+        """Code length of the data under model averaging."""
+        return -self.bma_log_evidence / NATS_PER_BIT
+
+    @property
+    def bits_saved(self) -> float:
+        """How much shorter switching's code is than model averaging's."""
+        return self.bma_bits - self.bits
+
+    @property
+    def p_value(self) -> float:
+        """Bound on the chance of saving this much if the data came from the models and priors."""
+        return float(2.0 ** -max(self.bits_saved, 0))
+
+    @property
+    def selected(self) -> Hashable:
+        """The model to use for the next observation."""
+        return self.posterior.iloc[-1].idxmax()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to doubt the log predictives that went in."""
+        return self._panel.warnings
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    @property
+    def interpretation(self) -> str:
+        """What the saving implies about the models."""
+        saved = self.bits_saved
+        if saved == np.inf:
+            return "Each model rules out some observation, so none of them generated these data."
+        if saved <= 0:
+            return (
+                f"Switching costs {abs(saved):.2f} bits more than model averaging: there is no "
+                "sign that the best predictor changes along the data."
+            )
+        if self.p_value > 0.05:
+            return f"Switching saves {saved:.2f} bits, which chance alone could explain."
+        return (
+            f"Switching saves {saved:,.1f} bits. Had the data come from one of these models with "
+            f"its prior, so large a saving would have probability at most 2^-{saved:,.1f}. The "
+            "best predictor changes along the data: the priors fit poorly, every model is wrong, "
+            "or the process drifts. Do not rely on the Bayes factor to choose a predictor."
+        )
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Switch distribution over {len(self.prior)} models and "
+            f"{len(self.posterior):,} observations",
+            f"  switching        {self.bits:,.2f} bits; selects {self.selected}",
+            f"  model averaging  {self.bma_bits:,.2f} bits",
+            self.interpretation,
+        ]
+        return "\n".join([*lines, *(f"Warning: {text}" for text in self.warnings)])
+
+
+def switch(
+    log_predictive: LogPredictives, *, prior: Prior = None, switch_probability: float = 0.5
+) -> Switch:
+    """Average over sequences of models, so that a model is used as soon as it predicts best.
+
+    The switch distribution of van Erven, Grünwald and de Rooij (2012), by the forward algorithm
+    in O(nK) time. With the defaults it never codes the data more than one bit worse than Bayesian
+    model averaging.
+
+    Parameters
+    ----------
+    log_predictive : array, DataFrame, or a dict or list of Prequential
+        Natural logs of p(y_t | y_1..t-1, model), with a row per observation and a column per
+        model. In-sample and leave-one-out values are not valid here. -inf is allowed.
+    prior : array or dict, optional
+        Each model's prior weight in every segment; equal by default.
+    switch_probability : float
+        Prior probability that a segment is followed by another. 0 gives model averaging.
+
+    Returns
+    -------
+    Switch
+
+    Examples
+    --------
+    >>> result = switch(np.log([[0.6, 0.1], [0.5, 0.2], [0.1, 0.7], [0.2, 0.9]]))
+    >>> round(result.bits_saved, 2)
+    0.86
+    """
+    panel = read_panel(log_predictive)
+    weights = read_prior(prior, panel.names)
+    if not isinstance(switch_probability, Real) or not 0 <= switch_probability < 1:
+        raise EvidenceError(
+            f"switch_probability must be at least 0 and below 1, not {switch_probability!r}."
+        )
+    if switch_probability == 0:
+        terms, posterior = _average(panel.stack(), weights)
+    else:
+        terms, posterior = _switch(panel.stack(), weights, float(switch_probability))
+    names = pd.Index(panel.names, name="model", tupleize_cols=False)
+    return Switch(
+        log_evidence=float(terms.sum()),
+        posterior=pd.DataFrame(posterior.T, panel.index, names, copy=False),
+        log_predictive=terms,
+        prior=pd.Series(weights, names, name="prior"),
+        _panel=panel,
+    )
+
+
+def _log_joint(log_predictive: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    return np.cumsum(log_predictive, axis=1) + np.log(prior)[:, None]
+
+
+def _average(log_predictive: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without switches a weight can shrink without limit and recover, so stay in logs."""
+    joint = _log_joint(log_predictive, prior)
+    total = logsumexp(joint, axis=0)
+    check_some_model_allows(total)
+    return np.diff(total, prepend=0), np.exp(joint - total)
+
+
+def _switch(table: np.ndarray, prior: np.ndarray, again: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log predictives, and `table` overwritten with the posterior."""
+    if again * prior.min() < _SMALLEST_WEIGHT:
+        raise EvidenceError(
+            f"switch_probability times the smallest prior probability is below {_SMALLEST_WEIGHT}. "
+            "Leave that model out, or pass switch_probability=0."
+        )
+    terms = table.max(axis=0)
+    check_some_model_allows(terms)
+    open_weight, final_weight = again * prior, (1 - again) * prior
+    step = max(_BLOCK // prior.size, 1)
+    for start in range(0, terms.size, step):
+        block = slice(start, start + step)
+        relative = np.exp(table[:, block] - terms[block], order="C")
+        terms[block] += np.log(_forward(relative, start, prior, again, open_weight, final_weight))
+        table[:, block] = relative
+    return terms, table
+
+
+@numba.njit(cache=True)
+def _forward(
+    table: np.ndarray,
+    n_seen: int,
+    prior: np.ndarray,
+    again: float,
+    open_weight: np.ndarray,
+    final_weight: np.ndarray,
+) -> np.ndarray:
+    """Advance the weights, replace predictives by posteriors, and return the mixture's own."""
+    n_models, n_steps = table.shape
+    mixture = np.empty(n_steps)
+    for t in range(n_steps):
+        open_total = final_total = 0.0
+        for k in range(n_models):
+            open_weight[k] *= table[k, t]
+            final_weight[k] *= table[k, t]
+            open_total += open_weight[k]
+            final_total += final_weight[k]
+        mixture[t] = open_total + final_total
+        scale = 1 / mixture[t]
+        hazard = 1 / (n_seen + t + 2)
+        pool = hazard * open_total
+        for k in range(n_models):
+            open_weight[k] = scale * ((1 - hazard) * open_weight[k] + again * pool * prior[k])
+            final_weight[k] = scale * (final_weight[k] + (1 - again) * pool * prior[k])
+            table[k, t] = open_weight[k] + final_weight[k]
+    return mixture

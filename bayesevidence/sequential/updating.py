@@ -1,0 +1,123 @@
+"""Tempered normal-inverse-gamma regression, updated one observation at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import digamma, gammaln
+
+
+class Chain(NamedTuple):
+    """Nested models, each using the first `size` of `columns`. One factor serves them all."""
+
+    columns: np.ndarray
+    sizes: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class History:
+    """Every model's posterior after 0..n observations. Models run along the last axis.
+
+    The noise variance is InvGamma(`shape`, `scale`). `residual` and `leverage` are y - x'm and
+    x'Sx for the next observation, so they have n rows where the others have n + 1.
+    """
+
+    shape: np.ndarray
+    scale: np.ndarray
+    log_evidence: np.ndarray
+    residual: np.ndarray
+    leverage: np.ndarray
+    factors: list[np.ndarray]
+
+    def log_loss(self) -> np.ndarray:
+        """Posterior mean of -log p(y_t | theta) for each next observation and model."""
+        shape, scale = self.shape[:-1], self.scale[:-1]
+        spread = shape / scale * self.residual**2 + self.leverage
+        return (np.log(2 * np.pi * scale) - digamma(shape) + spread) / 2
+
+
+def update(
+    design: np.ndarray,
+    y: np.ndarray,
+    chains: Sequence[Chain],
+    rate: float,
+    noise_shape: float,
+    noise_scale: float,
+) -> History:
+    """Pass once through the data, whose columns are scaled to unit prior variance."""
+    sweeps = [
+        _sweep(np.column_stack([design[:, chain.columns], y]), chain.sizes, rate)
+        for chain in chains
+    ]
+    residual, leverage = np.concatenate([sweep[0] for sweep in sweeps], axis=2)
+    # Each observation adds to the penalised sum of squares and the log determinant. Summing these
+    # positive increments avoids the cancellation in y'y - m'S^-1 m.
+    squares = _running_total(rate * residual**2 / (1 + rate * leverage))
+    log_determinant = _running_total(np.log1p(rate * leverage))
+    half_count = rate * np.arange(y.size + 1)[:, None] / 2
+    shape, scale = noise_shape + half_count, noise_scale + squares / 2
+    log_evidence = (
+        gammaln(shape)
+        - gammaln(noise_shape)
+        - noise_shape * np.log1p(squares / (2 * noise_scale))
+        - half_count * np.log(2 * np.pi * scale)
+        - log_determinant / 2
+    )
+    return History(
+        shape=shape,
+        scale=scale,
+        log_evidence=log_evidence,
+        residual=residual,
+        leverage=leverage,
+        factors=[sweep[1] for sweep in sweeps],
+    )
+
+
+def posterior_means(history: History, chains: Sequence[Chain], n_columns: int) -> np.ndarray:
+    """Each model's final coefficients, with zeros for the columns that it leaves out."""
+    means = []
+    for chain, factor in zip(chains, history.factors, strict=True):
+        used = np.arange(chain.columns.size)[:, None] < chain.sizes
+        padded = np.zeros((n_columns, chain.sizes.size))
+        padded[chain.columns] = solve_triangular(factor[:, :-1], factor[:, -1:] * used)
+        means.append(padded.T)
+    return np.concatenate(means)
+
+
+def _running_total(terms: np.ndarray) -> np.ndarray:
+    return np.cumsum(np.vstack([np.zeros(terms.shape[1]), terms]), axis=0)
+
+
+@numba.njit(cache=True)
+def _sweep(rows: np.ndarray, sizes: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rotate each row [x, y] into the factor [R, Rm], where R'R is the posterior precision.
+
+    After j Givens rotations the row's last entry is the residual under the first j columns,
+    shrunk by the product of the cosines; that product also gives the leverage.
+    """
+    n_obs, n_columns = rows.shape[0], rows.shape[1] - 1
+    factor = np.eye(n_columns, n_columns + 1)
+    predictions = np.empty((2, n_obs, sizes.size))
+    residual, leverage = np.empty(n_columns + 1), np.zeros(n_columns + 1)
+    root = np.sqrt(rate)
+    for t in range(n_obs):
+        row = root * rows[t]
+        residual[0] = rows[t, -1]
+        shrinkage = root
+        for j in range(n_columns):
+            leverage[j + 1] = leverage[j] + (row[j] / (factor[j, j] * shrinkage)) ** 2
+            length = np.hypot(factor[j, j], row[j])
+            cosine, sine = factor[j, j] / length, row[j] / length
+            for k in range(j, n_columns + 1):
+                kept = factor[j, k]
+                factor[j, k] = cosine * kept + sine * row[k]
+                row[k] = cosine * row[k] - sine * kept
+            shrinkage *= cosine
+            residual[j + 1] = row[-1] / shrinkage
+        for model, size in enumerate(sizes):
+            predictions[0, t, model] = residual[size]
+            predictions[1, t, model] = leverage[size]
+    return predictions, factor
