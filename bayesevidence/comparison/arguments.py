@@ -42,6 +42,11 @@ def check_models(models: Any) -> None:
             raise EvidenceError(f"{name!r} has {type(model).__name__} for a model. Pass {FORMS}.")
 
 
+def model_and_fit(entry: Any) -> tuple[Any, Any]:
+    """A model and its `idata`, which is None if the model came alone."""
+    return (entry[0], entry[1]) if isinstance(entry, tuple | list) else (entry, None)
+
+
 def check_names(given: Iterable[Any], names: Sequence[Any], argument: str) -> None:
     """Refuse an argument that mentions models that are not there."""
     known = set(names)

@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesevidence.comparison.arguments import check_models, check_names, prior_probabilities
+from bayesevidence.comparison.arguments import (
+    check_models,
+    check_names,
+    model_and_fit,
+    prior_probabilities,
+)
 from bayesevidence.comparison.incomplete import IncompleteError
 from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
 from bayesevidence.comparison.same_data import on_same_data
@@ -82,7 +87,7 @@ def compare(
 
     seed = root_seed(random_seed)
     pending = {
-        name: partial(_integrate, entry, child, options)
+        name: partial(_integrate, entry, child, _options_for(entry, options))
         for (name, entry), child in zip(models.items(), child_seeds(seed, len(names)), strict=True)
         if not isinstance(entry, Evidence)
     }
@@ -152,8 +157,16 @@ def _integrate(entry: Any, random_seed: int, options: Mapping[str, Any]) -> Evid
     # Imported here so that comparing finished results does not load the numerical core.
     from bayesevidence.estimate import evidence
 
-    model, idata = entry if isinstance(entry, tuple | list) else (entry, None)
-    return evidence(model, idata, random_seed=random_seed, progressbar=False, **options)
+    return evidence(*model_and_fit(entry), random_seed=random_seed, progressbar=False, **options)
+
+
+def _options_for(entry: Any, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`potentials` covers all the models, so give a PyMC model only the roles of its own."""
+    model, roles = model_and_fit(entry)[0], options.get("potentials")
+    if not isinstance(roles, Mapping) or not hasattr(model, "named_vars"):
+        return options
+    own = {name: role for name, role in roles.items() if name in model.named_vars}
+    return {**options, "potentials": own}
 
 
 def _automatic_prior_notes(evidences: Mapping[Any, Evidence]) -> tuple[str, ...]:

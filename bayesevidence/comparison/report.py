@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesevidence.comparison import markup
+from bayesevidence.comparison.arguments import model_and_fit
 from bayesevidence.comparison.citations import METHODS, REFERENCES, SCALE_SOURCES
 from bayesevidence.comparison.groups import GroupComparison
 from bayesevidence.comparison.parallel import Seed, root_seed
@@ -239,9 +240,7 @@ def _replicate(models: Any, winner: Any, random_seed: int) -> xr.DataTree:
         raise EvidenceError(f"check must map names to models, and include the winner, {winner!r}.")
     from bayesevidence.models.predictive_check import posterior_predictive
 
-    entry = models[winner]
-    model, idata = entry if isinstance(entry, tuple | list) else (entry, None)
-    return posterior_predictive(model, idata, random_seed=random_seed)
+    return posterior_predictive(*model_and_fit(models[winner]), random_seed=random_seed)
 
 
 def _check_blocks(predictive: xr.DataTree, winner: Any) -> Blocks:

@@ -52,6 +52,14 @@ def test_an_unseeded_run_records_a_seed_that_repeats_it(models):
     pd.testing.assert_frame_equal(first, again, check_exact=True)
 
 
+def test_potentials_may_belong_to_only_some_models(models):
+    with normal_mean(1.0) as penalised:
+        pm.Potential("penalty", -1.5 * penalised["mu"] ** 2)  # with N(0, 1), makes N(0, 0.5)
+    roles = {"penalty": "prior"}
+    bf = be.bayes_factor(penalised, models["narrow"], potentials=roles, random_seed=0)
+    assert bf.log_bf == pytest.approx(0, abs=0.02)
+
+
 def test_a_failed_model_loses_nothing(models, serial):
     with pm.Model() as improper:
         pm.Normal("y", pm.Flat("mu"), 1, observed=Y)
