@@ -1,0 +1,5 @@
+"""Ways to choose a model other than by its evidence."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

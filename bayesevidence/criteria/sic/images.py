@@ -1,0 +1,139 @@
+"""SIC for filters that undo a known circular blur, in O(N log N)."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import fft
+
+from bayesevidence.criteria.sic.inputs import read_array, read_grid, read_noise_variance
+from bayesevidence.criteria.sic.least_squares import RiskEstimate
+from bayesevidence.criteria.sic.path import PenaltyPath, default_penalties, penalty_path
+from bayesevidence.errors import EvidenceError
+
+
+def image_filter(
+    image: ArrayLike, blur: ArrayLike, response: ArrayLike, *, noise_variance: float
+) -> RiskEstimate:
+    """Estimate, without bias, the summed squared error of an image restored by any filter.
+
+    After Sugiyama, Imaizumi and Ogawa (2001). Frequencies that the blur removes entirely are
+    left out, and those that it nearly removes make the estimate very variable.
+
+    Parameters
+    ----------
+    image : array
+        The blurred, noisy signal, image or volume. The blur wraps around its edges.
+    blur : array
+        The point spread function, with as many dimensions, centred at ``shape // 2``.
+    response : array
+        The filter's frequency response G, which restores ``ifftn(G * fftn(image))``.
+    noise_variance : float
+        Variance of the white noise in each pixel.
+
+    Returns
+    -------
+    RiskEstimate
+    """
+    spectrum, transfer = _spectra(image, blur)
+    noise = read_noise_variance(noise_variance)
+    gain = read_array(np.real(response), "response", (spectrum.ndim,)) + 1j * read_array(
+        np.imag(response), "response", (spectrum.ndim,)
+    )
+    if gain.shape != spectrum.shape:
+        raise EvidenceError(f"response needs the image's shape {spectrum.shape}, not {gain.shape}.")
+    kept = transfer != 0
+    shortfall = np.abs(gain[kept] - 1 / transfer[kept]) ** 2
+    return RiskEstimate(
+        squared_bias=float(shortfall @ (np.abs(spectrum[kept]) ** 2 - noise)),
+        variance=float(noise * np.sum(np.abs(gain) ** 2)),
+        noise_variance=noise,
+    )
+
+
+def restore_image(
+    image: ArrayLike,
+    blur: ArrayLike,
+    penalties: ArrayLike | None = None,
+    *,
+    noise_variance: float,
+    roughness: Literal["identity", "laplacian"] | ArrayLike = "identity",
+) -> PenaltyPath:
+    """Score the regularisation filter ``conj(H) / (|H|^2 + penalty |R|^2)`` at every penalty.
+
+    Parameters
+    ----------
+    image, blur, noise_variance
+        As in `image_filter`. H is the blur's frequency response.
+    penalties : array, optional
+        By default a wide grid on the blur's scale.
+    roughness : "identity", "laplacian" or array
+        The operator R whose squared output is penalised, or its stencil.
+
+    Returns
+    -------
+    PenaltyPath
+        Its "sic" is the essential form: unbiased for the summed squared error less the true
+        image's sum of squares. Its `solve` gives the restored image.
+    """
+    spectrum, transfer = _spectra(image, blur)
+    noise = read_noise_variance(noise_variance)
+    rough = _roughness_power(roughness, spectrum.shape)
+    kept = transfer != 0
+    passed, energy = np.abs(transfer[kept]) ** 2, np.abs(spectrum[kept]) ** 2
+    if penalties is None:
+        penalties = default_penalties(passed.max() / (rough.max() or 1))
+    grid, penalised = read_grid(penalties, "penalties"), rough[kept]
+    sic, freedom = np.empty((2, grid.size))
+    for k, penalty in enumerate(grid):
+        inverse = 1 / (passed + penalty * penalised)
+        shrinkage = passed * inverse
+        sic[k], freedom[k] = inverse @ ((shrinkage - 2) * energy + 2 * noise), shrinkage.sum()
+    return penalty_path(
+        grid,
+        {"sic": sic},
+        {"noise_variance": noise, "degrees_of_freedom": freedom},
+        partial(_restore, spectrum, transfer, rough),
+        (int(np.sum(penalised < 1e-24 * penalised.max())), passed.size),
+    )
+
+
+def _restore(
+    spectrum: np.ndarray, transfer: np.ndarray, rough: np.ndarray, penalty: float
+) -> np.ndarray:
+    power = np.where(transfer == 0, 1, np.abs(transfer) ** 2 + penalty * rough)
+    return fft.ifftn(transfer.conj() / power * spectrum, norm="ortho").real
+
+
+def _spectra(image: ArrayLike, blur: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    pixels = read_array(image, "image", (1, 2, 3))
+    transfer = _frequency_response(blur, "blur", pixels.shape)
+    if not transfer.any():
+        raise EvidenceError("blur is zero everywhere, so nothing of the image is left to restore.")
+    transfer[np.abs(transfer) < 1e-13 * np.abs(transfer).max()] = 0
+    return fft.fftn(pixels, norm="ortho"), transfer
+
+
+def _frequency_response(stencil: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    values = read_array(stencil, name, (1, 2, 3))
+    if values.ndim != len(shape) or np.greater(values.shape, shape).any():
+        raise EvidenceError(
+            f"{name} has shape {values.shape}, which does not fit inside the image's {shape}. "
+            f"For an image with colour channels last, pass {name}[..., None]."
+        )
+    padded = np.pad(values, [(0, extra) for extra in np.subtract(shape, values.shape)])
+    return fft.fftn(np.roll(padded, [-(size // 2) for size in values.shape], range(len(shape))))
+
+
+def _roughness_power(roughness: str | ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    if not isinstance(roughness, str):
+        return np.abs(_frequency_response(roughness, "roughness", shape)) ** 2
+    if roughness == "identity":
+        return np.ones(shape)
+    if roughness != "laplacian":
+        raise EvidenceError(
+            f'roughness must be "identity", "laplacian" or a stencil, not {roughness!r}.'
+        )
+    frequencies = np.meshgrid(*map(fft.fftfreq, shape), indexing="ij")
+    return np.sum(4 * np.sin(np.pi * np.array(frequencies)) ** 2, axis=0) ** 2

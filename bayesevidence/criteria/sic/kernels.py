@@ -1,0 +1,161 @@
+"""Essential and regularised SIC for kernel ridge regression, from one eigendecomposition."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesevidence.criteria.sic.inputs import (
+    check_semidefinite,
+    read_grid,
+    read_noise_variance,
+    read_response,
+    read_symmetric,
+)
+from bayesevidence.criteria.sic.path import PenaltyPath, default_penalties, penalty_path
+from bayesevidence.errors import EvidenceError
+
+# Either penalty acts as penalty / eigenvalue ** power along each eigenvector.
+_POWER = {"coefficients": 2, "norm": 1}
+
+
+def kernel_ridge(
+    gram: ArrayLike,
+    y: ArrayLike,
+    penalties: ArrayLike | None = None,
+    *,
+    penalty_on: Literal["coefficients", "norm"] = "coefficients",
+    noise_variance: float | None = None,
+    smoothing: ArrayLike | None = None,
+    intercept: bool = False,
+) -> PenaltyPath:
+    """Score kernel ridge regression at every penalty by SIC, leave-one-out and the evidence.
+
+    The fit is ``sum_i alpha_i k(x, x_i)`` with ``alpha = X y``. The criteria are:
+
+    - "sic": essential SIC, ``y'X'K X y - 2 y'X y + 2 s2 tr X`` (Sugiyama and Müller, 2002). With
+      a known noise variance s2 it is unbiased for the squared error in the kernel's own norm,
+      less a constant. That is not test error, and is usually negative.
+    - "regularised_sic": the same, trading bias for variance (Sugiyama, Kawanabe and Müller, 2004).
+    - "loo": mean squared leave-one-out error.
+    - "evidence": minus the log evidence, in nats, of the Gaussian prior that the penalty implies.
+
+    Parameters
+    ----------
+    gram : array (n, n)
+        The kernel K between the training inputs.
+    y : array (n,)
+    penalties : array, optional
+        By default a wide grid on the kernel's scale.
+    penalty_on : {"coefficients", "norm"}
+        ``|alpha|^2`` gives ``X = (K^2 + penalty)^-1 K``. The function's squared norm gives
+        ``X = (K + penalty)^-1``, as in scikit-learn's KernelRidge; SIC is far noisier there.
+    noise_variance : float, optional
+        By default estimated at each penalty: from the residuals for SIC, which biases it, and by
+        maximisation for the evidence.
+    smoothing : array, optional
+        Candidates for regularised SIC's own penalty. The one with the lowest estimated squared
+        error is used at each penalty.
+    intercept : bool
+        Whether to fit an unpenalised constant, ``mean(y - K alpha)``. Then alpha sums to zero,
+        and the evidence is that of the n - 1 contrasts of y.
+
+    Returns
+    -------
+    PenaltyPath
+        Its `solve` gives alpha.
+    """
+    if penalty_on not in _POWER:
+        raise EvidenceError(f"penalty_on must be one of {list(_POWER)}, not {penalty_on!r}.")
+    power, kernel = _POWER[penalty_on], read_symmetric(gram, "The Gram matrix")
+    response = read_response(y, gram)
+    if response.size < 2:
+        raise EvidenceError("Choosing a penalty needs at least 2 observations, not 1 sample.")
+    eigenvalues, vectors = _decompose(kernel, intercept)
+    rotated_y = vectors.T @ (response - response.mean() if intercept else response)
+    if penalties is None:
+        penalties = default_penalties(eigenvalues.max() ** power)
+    if smoothing is None:
+        smoothing = default_penalties(eigenvalues.max() ** 2)
+    grid = read_grid(penalties, "penalties")
+
+    # Rows are penalties and columns are eigenvectors.
+    gain = _gain(eigenvalues, power, grid[:, None])
+    removed = grid[:, None] / (eigenvalues**power + grid[:, None])
+    energy = rotated_y**2
+    if noise_variance is None:
+        noise = removed**2 @ energy / removed.sum(axis=1)
+        evidence_noise = removed @ energy / energy.size
+    else:
+        noise = evidence_noise = np.full(grid.size, read_noise_variance(noise_variance))
+    regularised, details = _regularised_sic(
+        eigenvalues, energy, gain, noise, read_grid(smoothing, "smoothing")
+    )
+    held_out = (removed * rotated_y) @ vectors.T / (removed @ vectors.T**2)
+    scores = {
+        "sic": (eigenvalues * gain**2 - 2 * gain) @ energy + 2 * noise * gain.sum(axis=1),
+        "regularised_sic": regularised,
+        "loo": np.mean(held_out**2, axis=1),
+        "evidence": _minus_log_evidence(energy, removed, evidence_noise),
+    }
+    return penalty_path(
+        grid,
+        scores,
+        {"noise_variance": noise, "degrees_of_freedom": gain @ eigenvalues + intercept, **details},
+        partial(_solve, eigenvalues, vectors * rotated_y, power),
+        (int(intercept), int(np.count_nonzero(eigenvalues)) + intercept),
+    )
+
+
+def _decompose(kernel: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues and vectors of the kernel, among the contrasts if there is an intercept."""
+    size, matrix = np.linalg.norm(kernel), kernel
+    if intercept:
+        means = kernel.mean(axis=0)
+        # Push the constant vector below every other eigenvector, so that it can be dropped.
+        matrix = kernel - means - means[:, None] + means.mean() - 2 * (size or 1) / len(kernel)
+    eigenvalues, vectors = np.linalg.eigh(matrix)
+    eigenvalues, vectors = eigenvalues[int(intercept) :], vectors[:, int(intercept) :]
+    check_semidefinite(eigenvalues, kernel, "The Gram matrix")
+    rounding = max(len(kernel) * np.finfo(float).eps * size, -eigenvalues.min())
+    return np.where(eigenvalues > rounding, eigenvalues, 0), vectors
+
+
+def _gain(eigenvalues: np.ndarray, power: int, penalty: float | np.ndarray) -> np.ndarray:
+    """Eigenvalues of X. The kernel's null space adds nothing to the fit, and only noise to SIC."""
+    return (eigenvalues > 0) * eigenvalues ** (power - 1) / (eigenvalues**power + penalty)
+
+
+def _solve(
+    eigenvalues: np.ndarray, components: np.ndarray, power: int, penalty: float
+) -> np.ndarray:
+    return components @ _gain(eigenvalues, power, penalty)
+
+
+def _minus_log_evidence(energy: np.ndarray, removed: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    # A response that is exactly zero has no noise to estimate.
+    variance = np.maximum(noise, np.finfo(float).tiny ** 0.5)[:, None] / removed
+    return np.sum(np.log(2 * np.pi * variance) + energy / variance, axis=1) / 2
+
+
+def _regularised_sic(
+    eigenvalues: np.ndarray,
+    energy: np.ndarray,
+    gain: np.ndarray,
+    noise: np.ndarray,
+    smoothing: np.ndarray,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """At each penalty, the score under the smoothing whose estimated squared error is lowest."""
+    dropped = smoothing[:, None] / (eigenvalues**2 + smoothing[:, None])
+    rows = []
+    for x, s2 in zip(gain, noise, strict=True):
+        reference = (1 - dropped) * x
+        bias, quadratic = 2 * dropped * x, eigenvalues * x**2 - 2 * reference
+        # Applied to q ** 2, this estimates the variance of y'Qy for a diagonal Q, without bias.
+        spread = 4 * s2 * energy - 2 * s2**2
+        error = (bias @ (energy - s2)) ** 2 + (quadratic**2 - bias**2) @ spread
+        k = np.argmin(error)
+        rows.append((quadratic[k] @ energy + 2 * s2 * reference[k].sum(), smoothing[k], error[k]))
+    score, chosen, squared_error = np.transpose(rows)
+    return score, {"smoothing": chosen, "regularised_sic_squared_error": squared_error}

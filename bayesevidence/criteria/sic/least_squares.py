@@ -1,0 +1,274 @@
+"""SIC for estimators of a linear model's coefficients, with least squares as the reference."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.interpolate import make_interp_spline
+from sklearn.linear_model import lars_path
+
+from bayesevidence.criteria.sic.inputs import (
+    check_semidefinite,
+    read_array,
+    read_grid,
+    read_noise_variance,
+    read_response,
+    read_symmetric,
+)
+from bayesevidence.criteria.sic.path import PenaltyPath, default_penalties, penalty_path
+from bayesevidence.errors import EvidenceError
+
+Floats = float | np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RiskEstimate:
+    """An estimate of E (estimate - truth)' U (estimate - truth), in its two parts.
+
+    Attributes
+    ----------
+    squared_bias : float or ndarray
+        Unbiased, so it can be negative.
+    variance : float or ndarray
+    noise_variance : float or ndarray
+        The value supplied or estimated.
+    """
+
+    squared_bias: Floats
+    variance: Floats
+    noise_variance: Floats
+
+    @property
+    def sic(self) -> Floats:
+        """The unbiased estimate."""
+        return self.squared_bias + self.variance
+
+    @property
+    def corrected_sic(self) -> Floats:
+        """With a negative squared bias raised to zero: less variable, but biased upwards."""
+        return np.maximum(self.squared_bias, 0) + self.variance
+
+
+class _Reference:
+    """The unbiased least-squares fit that every estimator is measured against."""
+
+    def __init__(
+        self, design: np.ndarray, y: np.ndarray, metric: ArrayLike | None, noise: float | None
+    ) -> None:
+        n_obs, n_columns = design.shape
+        self.left, self.singular, right = np.linalg.svd(design, full_matrices=False)
+        self.right = right.T
+        rank = np.sum(self.singular > self.singular[0] * max(design.shape) * np.finfo(float).eps)
+        if rank < n_columns:
+            raise EvidenceError(
+                f"The design has {n_columns} columns but rank {rank}, so no unbiased estimator "
+                "exists to compare with. Drop redundant columns, put the rest on similar scales, "
+                "or use kernel_ridge."
+            )
+        self.metric = _read_metric(metric, n_columns)
+        self.rotated_y = self.left.T @ y
+        self.inverse = self.right / self.singular @ self.left.T
+        self.coefficients = self.inverse @ y
+        self.residual = y - self.left @ self.rotated_y
+        if noise is not None:
+            self.noise_variance = read_noise_variance(noise)
+        elif n_obs > n_columns:
+            self.noise_variance = np.sum(self.residual**2, axis=0) / (n_obs - n_columns)
+        else:
+            raise EvidenceError(
+                "With as many columns as rows the noise cannot be estimated. Pass noise_variance."
+            )
+
+    def squared_norm(self, columns: np.ndarray) -> np.ndarray:
+        """v'Uv for each column v."""
+        return np.sum(columns * (self.metric @ columns), axis=0)
+
+    def ridge(self, penalty: float) -> np.ndarray:
+        return self.right @ (self.singular / (self.singular**2 + penalty) * self.rotated_y)
+
+
+def linear(
+    design: ArrayLike,
+    y: ArrayLike,
+    estimator: ArrayLike,
+    *,
+    metric: ArrayLike | None = None,
+    noise_variance: float | None = None,
+) -> RiskEstimate:
+    """Estimate the squared error of the coefficients ``estimator @ y``, without bias.
+
+    With X the estimator, D = X - pinv(design) and noise variance s2 (Sugiyama and Ogawa, 2001)::
+
+        SIC = [y'D'U D y - s2 tr(U D D')] + s2 tr(U X X')
+
+    The true function must lie in the span of the design's columns, the noise must be
+    uncorrelated with constant variance, and the estimator must not depend on y.
+
+    Parameters
+    ----------
+    design : array (n, p)
+        Of full column rank.
+    y : array (n,) or (n, m)
+        Each of m responses is scored separately.
+    estimator : array (p, n)
+    metric : array (p, p) or its diagonal, optional
+        U, from `input_metric` or `sobolev_metric`. By default the identity, for error in the
+        coefficients themselves.
+    noise_variance : float, optional
+        By default estimated from the least-squares residuals, which keeps SIC unbiased.
+
+    Returns
+    -------
+    RiskEstimate
+    """
+    features, responses = read_array(design, "design", (2,)), read_array(y, "y", (1, 2))
+    if responses.ndim == 1 or len(responses) != len(features):
+        responses = read_response(y, design)
+    matrix = read_array(estimator, "estimator", (2,))
+    if matrix.shape != features.T.shape:
+        raise EvidenceError(
+            f"estimator maps y to the coefficients, so needs shape {features.T.shape}, "
+            f"not {matrix.shape}."
+        )
+    fit = _Reference(features, responses, metric, noise_variance)
+    difference = matrix - fit.inverse
+    return RiskEstimate(
+        squared_bias=fit.squared_norm(difference @ responses)
+        - fit.noise_variance * fit.squared_norm(difference).sum(),
+        variance=fit.noise_variance * fit.squared_norm(matrix).sum(),
+        noise_variance=fit.noise_variance,
+    )
+
+
+def ridge(
+    design: ArrayLike,
+    y: ArrayLike,
+    penalties: ArrayLike | None = None,
+    *,
+    metric: ArrayLike | None = None,
+    noise_variance: float | None = None,
+) -> PenaltyPath:
+    """Score ridge regression, ``RSS + penalty * |theta|^2``, at every penalty from one SVD.
+
+    Parameters
+    ----------
+    design, y, metric, noise_variance
+        As in `linear`, with one response. Every column is penalised; none is added.
+    penalties : array, optional
+        By default a wide grid on the design's scale.
+
+    Returns
+    -------
+    PenaltyPath
+        With the criteria "sic", "corrected_sic" and "loo" (mean squared leave-one-out error).
+    """
+    features = read_array(design, "design", (2,))
+    fit = _Reference(features, read_response(y, design), metric, noise_variance)
+    if penalties is None:
+        decades = 2 * np.log10(fit.singular[0] / fit.singular[-1])
+        penalties = default_penalties(fit.singular[0] ** 2, int(decades) + 8)
+    grid = read_grid(penalties, "penalties")
+    singular, rotated_y = fit.singular[:, None], fit.rotated_y[:, None]
+    gain, removed = singular / (singular**2 + grid), grid / (singular**2 + grid)
+    importance = fit.squared_norm(fit.right)
+    risk = RiskEstimate(
+        squared_bias=fit.squared_norm(fit.right @ (removed / singular * rotated_y))
+        - fit.noise_variance * importance @ (removed / singular) ** 2,
+        variance=fit.noise_variance * importance @ gain**2,
+        noise_variance=fit.noise_variance,
+    )
+    residual = fit.residual[:, None] + fit.left @ (removed * rotated_y)
+    outside = np.maximum(1 - np.sum(fit.left**2, axis=1, keepdims=True), 0)
+    scores = {
+        "sic": np.asarray(risk.sic),
+        "corrected_sic": np.asarray(risk.corrected_sic),
+        "loo": np.mean((residual / (outside + fit.left**2 @ removed)) ** 2, axis=0),
+    }
+    details = vars(risk) | {"degrees_of_freedom": fit.singular @ gain}
+    return penalty_path(grid, scores, details, fit.ridge, (0, fit.singular.size))
+
+
+def lasso(
+    design: ArrayLike,
+    y: ArrayLike,
+    penalties: ArrayLike | None = None,
+    *,
+    metric: ArrayLike | None = None,
+    noise_variance: float | None = None,
+) -> PenaltyPath:
+    """Score the lasso, ``RSS / 2 + penalty * |theta|_1``, along its exact path.
+
+    Stein's identity makes the score unbiased under Gaussian noise (after Tsuda, Sugiyama and
+    Müller, 2002). scikit-learn's ``alpha`` is ``penalty / n``.
+
+    Parameters
+    ----------
+    design, y, penalties, metric, noise_variance
+        As in `ridge`.
+
+    Returns
+    -------
+    PenaltyPath
+        With the criterion "sic".
+    """
+    features = read_array(design, "design", (2,))
+    response = read_response(y, design)
+    fit = _Reference(features, response, metric, noise_variance)
+    emptying_penalty = np.abs(features.T @ response).max()
+    if penalties is None:
+        penalties = (emptying_penalty or 1.0) * np.logspace(-8, 0.1, 82)
+    grid = read_grid(penalties, "penalties")
+    # The same sum of squares, up to a constant, in p rows.
+    compact = fit.singular[:, None] * fit.right.T
+    solve = partial(_interpolate, *_lasso_knots(compact, fit.rotated_y, emptying_penalty))
+    estimates = np.array([solve(penalty) for penalty in grid])
+    # tr(U J pinv(A)') needs only the active block of U and of the inverse Gram matrix.
+    covariance = np.array(
+        [
+            np.sum(inverse * (fit.metric[np.ix_(active, active)] @ inverse))
+            for active in estimates != 0
+            for inverse in [np.linalg.pinv(compact[:, active])]
+        ]
+    )
+    sic = fit.squared_norm((estimates - fit.coefficients).T) + fit.noise_variance * (
+        2 * covariance - fit.squared_norm(fit.inverse).sum()
+    )
+    details = {
+        "noise_variance": fit.noise_variance,
+        "degrees_of_freedom": np.count_nonzero(estimates, axis=1),
+    }
+    return penalty_path(grid, {"sic": sic}, details, solve, (0, fit.singular.size))
+
+
+def _lasso_knots(
+    design: np.ndarray, y: np.ndarray, emptying_penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The penalties at which the path bends, increasing, and the coefficients there."""
+    if emptying_penalty == 0:
+        return np.array([0.0, 1.0]), np.zeros((2, y.size))
+    # lars_path has absolute tolerances, so work in units where they never bind.
+    x_unit = np.linalg.norm(design, axis=0).min()
+    y_unit = emptying_penalty / x_unit / 1e12
+    alphas, _, coefficients = lars_path(
+        design / x_unit, y / y_unit, method="lasso", max_iter=100 * y.size
+    )
+    # A dropped coefficient is left with rounding error where it should be zero.
+    coefficients[np.abs(coefficients) < 1e-12 * np.abs(coefficients).max(axis=1)[:, None]] = 0
+    knots, first = np.unique(alphas * y.size * x_unit * y_unit, return_index=True)
+    return knots, coefficients.T[first] * y_unit / x_unit
+
+
+def _interpolate(knots: np.ndarray, coefficients: np.ndarray, penalty: float) -> np.ndarray:
+    return make_interp_spline(knots, coefficients, k=1)(min(penalty, knots[-1]))
+
+
+def _read_metric(metric: ArrayLike | None, n_columns: int) -> np.ndarray:
+    if metric is None:
+        return np.eye(n_columns)
+    given = read_array(metric, "metric", (1, 2))
+    matrix = read_symmetric(np.diag(given) if given.ndim == 1 else given, "metric")
+    if len(matrix) != n_columns:
+        raise EvidenceError(f"metric has {len(matrix)} rows, but the design {n_columns} columns.")
+    check_semidefinite(np.linalg.eigvalsh(matrix), matrix, "metric")
+    return matrix

@@ -1,0 +1,53 @@
+"""Metrics U, which say where an error in the coefficients matters."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesevidence.criteria.sic.inputs import read_array
+from bayesevidence.errors import EvidenceError
+
+
+def input_metric(features: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
+    """The metric for mean squared prediction error at given inputs, which need no labels.
+
+    Parameters
+    ----------
+    features : array
+        The basis functions at each input, a row per input: unlabelled data, a grid over the
+        region of interest, or (one dimension) a single test point.
+    weights : array, optional
+        How much each input matters. They are scaled to sum to 1.
+
+    Returns
+    -------
+    ndarray
+        The weighted mean of phi(x) phi(x)'.
+    """
+    rows = np.atleast_2d(read_array(features, "features", (1, 2)))
+    mass = np.ones(len(rows)) if weights is None else read_array(weights, "weights", (1,))
+    if mass.size != len(rows) or mass.min() < 0 or mass.max() == 0:
+        raise EvidenceError(f"weights needs {len(rows)} values: none negative, and not all 0.")
+    return (rows.T * (mass / mass.sum())) @ rows
+
+
+def sobolev_metric(
+    derivatives: Sequence[ArrayLike], weights: ArrayLike | None = None
+) -> np.ndarray:
+    """The metric for error in a function and its derivatives.
+
+    Parameters
+    ----------
+    derivatives : list of arrays
+        The basis functions at a set of inputs, then each derivative that matters.
+    weights : array, optional
+        How much each input matters, as in `input_metric`.
+
+    Returns
+    -------
+    ndarray
+        The sum of their `input_metric`.
+    """
+    stack = read_array(np.asarray(derivatives, dtype=object), "derivatives", (3,))
+    return np.sum([input_metric(features, weights) for features in stack], axis=0)

@@ -1,0 +1,95 @@
+"""Criteria along a path of penalties."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+
+# A choice is doubted when its leave-one-out error is this many times the lowest on the path.
+LOO_EXCESS = 1.5
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PenaltyPath:
+    """Each criterion's score for each penalty.
+
+    Attributes
+    ----------
+    scores : DataFrame
+        A row per penalty and a column per criterion. Lower is better in every column, so
+        "evidence" holds minus the log evidence. A column's minimum is optimistic.
+    details : DataFrame
+        Other quantities at each penalty, such as the noise variance used.
+    solve : callable
+        Gives the estimate at any penalty: coefficients, or the restored image.
+    freedom_limits : pair of floats
+        The degrees of freedom under an infinite penalty, and under none.
+    """
+
+    scores: pd.DataFrame
+    details: pd.DataFrame
+    solve: Callable[[float], np.ndarray]
+    freedom_limits: tuple[float, float]
+
+    @property
+    def best(self) -> pd.Series:
+        """The penalty that minimises each criterion; the larger one in a tie."""
+        return self.scores.iloc[::-1].idxmin().rename("penalty")
+
+    def select(self, criterion: str = "sic") -> float:
+        """The penalty that one criterion chooses, with a warning if the choice is doubtful."""
+        if criterion not in self.scores:
+            raise EvidenceError(f"criterion must be one of {list(self.scores)}, not {criterion!r}.")
+        penalty = float(self.best[criterion])
+        for text in self._doubts(criterion, penalty):
+            warnings.warn(text, EvidenceWarning, stacklevel=2)
+        return penalty
+
+    def _doubts(self, criterion: str, penalty: float) -> Iterator[str]:
+        grid, freedom = self.scores.index, self.details["degrees_of_freedom"][penalty]
+        fewest, most = self.freedom_limits
+        # An end of the grid is a fine answer once the fit there has stopped changing.
+        for end, side, room in ((0, "smallest", most - freedom), (-1, "largest", freedom - fewest)):
+            if len(grid) > 1 and penalty == grid[end] and room > 0.5:
+                yield (
+                    f"{criterion} is lowest at the {side} penalty tried, {penalty:.3g}. "
+                    "Extend the penalties in that direction."
+                )
+        loo = self.scores.get("loo")
+        if loo is not None and loo[penalty] > LOO_EXCESS * loo.min():
+            yield (
+                f"The penalty that {criterion} chooses has a leave-one-out error of "
+                f"{loo[penalty]:.3g}, against {loo.min():.3g} at best. To predict at inputs like "
+                'these, use "loo", or supply noise_variance if it is known.'
+            )
+
+    def __repr__(self) -> str:
+        grid = self.scores.index
+        table = pd.DataFrame({"penalty": self.best, "score": self.scores.min()})
+        return f"Best of {len(grid)} penalties from {grid[0]:.3g} to {grid[-1]:.3g}\n{table}"
+
+
+def penalty_path(
+    penalties: np.ndarray,
+    scores: dict[str, np.ndarray],
+    details: Mapping[str, np.ndarray | float],
+    solve: Callable[[float], np.ndarray],
+    freedom_limits: tuple[float, float],
+) -> PenaltyPath:
+    """Label arrays of scores by penalty."""
+    index = pd.Index(penalties, name="penalty")
+    return PenaltyPath(
+        scores=pd.DataFrame(scores, index),
+        details=pd.DataFrame(details, index),
+        solve=solve,
+        freedom_limits=freedom_limits,
+    )
+
+
+def default_penalties(scale: float, decades_below: int = 10) -> np.ndarray:
+    """Four penalties a decade, from far below `scale` to well above it."""
+    return (scale or 1.0) * 10 ** (np.arange(-4 * decades_below, 13) / 4)
