@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesevidence.comparison.parallel import root_seed
 from bayesevidence.default_bf import formulas, inputs
 from bayesevidence.default_bf.anova_design import AnovaDesign, anova_design
 from bayesevidence.default_bf.model_space import model_space
@@ -90,7 +91,8 @@ def anova(
             f"These terms make more than {MAX_MODELS:,} models. Drop high-order interactions, as "
             "in '(a + b + c)**2', or keep some terms in every model with always=."
         )
-    members, rng = space.members(branches), np.random.default_rng(random_seed)
+    seed = root_seed(random_seed)
+    members, rng = space.members(branches), np.random.default_rng(seed)
     log_bf, mcse = np.zeros((2, len(members)))
     # The full model goes first, so that a perfect fit is refused at once.
     for row in reversed(range(len(members))):
@@ -111,8 +113,8 @@ def anova(
         members, log_bf, log_bf[0], mcse=mcse, method="ANOVA", kind=kind, warning=doubtful
     )
     priors = "Prior scales: fixed {:.3g}, random {:.3g}, covariates {:.3g}.".format(*scales)
-    table.notes = (*dataset.notes, *design.notes, priors)
-    table.terms = None if table.terms is None else table.terms.drop(columns=groups)
+    table.notes, table.random_seed = (*dataset.notes, *design.notes, priors), seed
+    table.terms = None if table.terms is None else table.terms.iloc[:, : len(design.fixed)]
     return table
 
 

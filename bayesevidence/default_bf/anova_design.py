@@ -119,7 +119,7 @@ def _variables(
     covariates = {}
     for factor in dict.fromkeys(factor for term in data.terms for factor in term.factors):
         sources = formulas.columns_of(factor, data.frame)
-        source = sources[0] if sources else None
+        source = sources[0] if sources else ""
         is_plain = factor.expr in (source, f"C({source})", f"C(`{source}`)")
         name = names[factor] = source if is_plain and source in groups else factor.expr
         if is_plain:

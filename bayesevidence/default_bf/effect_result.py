@@ -37,7 +37,7 @@ class EffectBayesFactor(BayesFactor):
         """Quantiles of the effect's posterior under the alternative."""
         wanted = np.asarray(probability, dtype=float)
         if not ((wanted > 0) & (wanted < 1)).all():
-            raise EvidenceError(f"Probabilities must lie between 0 and 1, not {probability}.")
+            raise EvidenceError(f"Probabilities must lie between 0 and 1, not {wanted}.")
         test = self._single_test()
         parts = [test.panels(interval) for interval in self.hypotheses.alternative]
         left, width = np.hstack([[part.left, part.width] for part in parts])

@@ -18,6 +18,7 @@ from bayesevidence.errors import EvidenceError
 
 MAX_COLUMNS = 2000
 _QUOTED_NAME = re.compile(r"`([^`]*)`")
+_UNNAMED = re.compile(r"Unnamed: \d+")
 # A number as people type it: with a currency sign, separators or a percent sign.
 _NUMERAL = re.compile(r"\s*[-+−(]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%€)]?\s*")
 
@@ -42,7 +43,12 @@ def as_list(names: Any) -> list[str]:
     """One name or several."""
     if names is None:
         return []
-    return [str(name) for name in (names if pd.api.types.is_list_like(names) else [names])]
+    return [column_key(name) for name in (names if pd.api.types.is_list_like(names) else [names])]
+
+
+def column_key(name: object) -> str:
+    """A column's name as text. Formulaic takes "1" for the intercept, so that gains a space."""
+    return "1 " if str(name).strip() == "1" else str(name).strip()
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -54,7 +60,7 @@ def as_frame(data: Any) -> pd.DataFrame:
             raise EvidenceError(
                 f"data must be a DataFrame, or a dict of columns of equal length ({error})."
             ) from error
-    return data.set_axis([str(name).strip() for name in data.columns], axis=1)
+    return data.set_axis([column_key(name) for name in data.columns], axis=1)
 
 
 def read(
@@ -79,8 +85,8 @@ def read(
         if name == response.expr:
             frame[name] = inputs.numeric_column(frame[name], f"The response {name!r}")
         elif name not in declared:
-            as_levels = name in groups or (numeral_levels and looks_like_levels(frame[name]))
-            frame[name] = _checked(frame[name], name, as_levels)
+            as_levels = numeral_levels and looks_like_levels(frame[name])
+            frame[name] = _checked(frame[name], name, as_levels, is_group=name in groups)
     missing = {f"column {name!r}": frame[name].isna().to_numpy() for name in frame}
     keep, notes = inputs.complete_rows(missing)
     frame = frame[keep].copy()
@@ -169,6 +175,7 @@ def _parse(formula: str, frame: pd.DataFrame) -> tuple[Factor, tuple[Term, ...]]
     if not isinstance(formula, str):
         raise EvidenceError(f"The formula must be text, not {type(formula).__name__}. {hint}")
     try:
+        formula = formula.replace("`1`", f"`{column_key(1)}`")
         # Tell the parser what "." stands for once the response's own columns are known.
         context = {"__formulaic_variables_available__": list(frame)}
         parsed = Formula.from_spec(formula, context=context)
@@ -176,6 +183,7 @@ def _parse(formula: str, frame: pd.DataFrame) -> tuple[Factor, tuple[Term, ...]]
         if isinstance(left, SimpleFormula) and len(left) == 1 and len(left[0].factors) == 1:
             response = left[0].factors[0]
             used = columns_of(response, frame)
+            used += [c for c in frame if _UNNAMED.fullmatch(c) and frame[c].isna().all(axis=None)]
             context = {"__formulaic_variables_available__": [c for c in frame if c not in used]}
             right = Formula.from_spec(formula, context=context).rhs
         else:
@@ -188,10 +196,16 @@ def _parse(formula: str, frame: pd.DataFrame) -> tuple[Factor, tuple[Term, ...]]
     terms = tuple(term for term in right if term.degree > 0)
     if len(terms) == len(right):
         raise EvidenceError("Every model here has an intercept. Remove '0 +' or '- 1'.")
+    for name in map(term_name, terms):
+        if _UNNAMED.fullmatch(name) and name not in formula:
+            raise EvidenceError(
+                f"'.' takes in the column {name!r}, which is usually a saved row number. Read "
+                "the file with index_col=0, or drop or rename the column."
+            )
     return response, terms
 
 
-def _checked(column: pd.Series, name: str, as_levels: bool) -> pd.Series:
+def _checked(column: pd.Series, name: str, as_levels: bool, *, is_group: bool) -> pd.Series:
     """A predictor as numbers, truth values or a factor, unless which one is in doubt."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column
@@ -204,7 +218,7 @@ def _checked(column: pd.Series, name: str, as_levels: bool) -> pd.Series:
     levels = pd.Series(text.dropna().unique(), dtype=object)
     numeral = levels.map(_NUMERAL.fullmatch).notna()
     share = text.isin(levels[numeral]).sum() / text.count()
-    if share > 0.5 and not (as_levels and numeral.all()):
+    if share > 0.5 and not is_group and not (as_levels and numeral.all()):
         odd = levels[pd.to_numeric(levels, errors="coerce").isna()]
         raise EvidenceError(
             f"Column {name!r} holds numbers as text, such as {[*odd, *levels][0]!r}. Convert it "

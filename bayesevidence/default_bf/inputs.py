@@ -175,7 +175,7 @@ def check_shapes(**arrays: np.ndarray) -> None:
 
 def _as_array(values: Any) -> np.ndarray:
     if np.ma.isMaskedArray(values):
-        return np.where(np.ma.getmaskarray(values), None, values.data)
+        return values.astype(object).filled(np.nan)
     try:
         return np.asarray(values)
     except ValueError:

@@ -110,11 +110,12 @@ def model_space(
     terms: Sequence[Sequence[str]], always: Sequence[str], model_prior: Any
 ) -> ModelSpace:
     """The space of terms given as lists of variables, lower orders first."""
+    terms = [[variable.strip() for variable in term] for term in terms]
     names = tuple(":".join(term) for term in terms)
     variables = [frozenset(term) for term in terms]
     needs = np.array([[low < high for low in variables] for high in variables], dtype=bool)
     kept = np.zeros(len(terms), dtype=bool)
-    for name in always:
+    for name in map(str.strip, always):
         wanted = frozenset(part.strip(" `") for part in name.split(":"))
         if name not in names and wanted not in variables:
             raise EvidenceError(f"always names {name!r}, which is not among the terms {names}.")

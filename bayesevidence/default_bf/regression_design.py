@@ -49,7 +49,7 @@ class RegressionDesign:
                 frame[name] = inputs.numeric_column(frame[name], f"Column {name!r}")
             if name in levels and not (known := frame[name].isin(fitted)).all():
                 raise EvidenceError(
-                    f"Column {name!r} has the level {frame[name][~known].iloc[0]!r}, which the "
+                    f"Column {name!r} has the level {frame[name][~known].tolist()[0]!r}, which the "
                     f"fitted data lack. Choose from: {levels[name]}."
                 )
             if name in levels:
@@ -96,7 +96,7 @@ def independent_columns(
     for column in np.flatnonzero(np.abs(np.diag(triangle))[: len(names) - 1] < DEPENDENT):
         raise EvidenceError(
             f"The predictor {names[column]!r} is collinear with "
-            f"{_combination(triangle, names, column)}, so their effects cannot be told apart. "
+            f"{_combination(triangle, names, int(column))}, so their effects cannot be told apart. "
             "Remove one of them."
         )
     return triangle, mean, length

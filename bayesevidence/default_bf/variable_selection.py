@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from bayesevidence.comparison.parallel import root_seed
 from bayesevidence.default_bf import formulas, inputs, subsets
 from bayesevidence.default_bf.g_prior import GPrior
 from bayesevidence.default_bf.model_search import DOUBTFUL_MCSE, search, searched_inclusion
@@ -80,7 +81,7 @@ class RegressionTable(ComparisonTable):
                 "sd": [origin["sd"], *(np.sqrt(variance) * unit)],
                 "probability": [1.0, *np.repeat(self._average.probability, design.widths)],
             },
-            index=pd.Index(design.spec.column_names, name="coefficient"),
+            index=pd.Index(design.spec.column_names, name="coefficient").str.strip(),
         )
 
     def predict(self, data: Any = None) -> pd.DataFrame:
@@ -178,7 +179,9 @@ def regression(
             f"These {len(space.names)} terms make too many models to enumerate. Use method='mcmc'."
         )
     else:
-        table = _search(design, space, g_prior, label, draws, np.random.default_rng(random_seed))
+        seed = root_seed(random_seed)
+        table = _search(design, space, g_prior, label, draws, np.random.default_rng(seed))
+        table.random_seed = seed
     table.notes = (*dataset.notes, *table.notes)
     return table
 
