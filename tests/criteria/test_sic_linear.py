@@ -85,6 +85,18 @@ def test_lasso_matches_coordinate_descent_in_any_units(unit):
         assert score / unit**2 == pytest.approx(expected, abs=1e-7)
 
 
+def test_lasso_is_optimal_when_predictors_tie():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        design, y = rng.integers(2, size=(16, 6)), rng.integers(3, size=16)
+        path = sic.lasso(design, y, [0.03, 0.3, 1.3, 3.3])
+        for penalty in path.scores.index:
+            theta = path.solve(penalty)
+            gradient = design.T @ (y - design @ theta)
+            assert np.abs(gradient).max() <= penalty + 1e-9
+            assert gradient @ theta == pytest.approx(penalty * np.abs(theta).sum())
+
+
 @pytest.mark.parametrize("method", [sic.ridge, sic.lasso])
 def test_default_penalties_follow_the_units(method):
     plain, scaled = method(A, Y), method(1e4 * A, 1e-3 * Y)

@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.interpolate import make_interp_spline
-from sklearn.linear_model import lars_path
+from scipy.optimize import nnls
 
 from bayesevidence.criteria.sic.inputs import (
     check_semidefinite,
@@ -197,7 +196,7 @@ def lasso(
     metric: ArrayLike | None = None,
     noise_variance: float | None = None,
 ) -> PenaltyPath:
-    """Score the lasso, ``RSS / 2 + penalty * |theta|_1``, along its exact path.
+    """Score the lasso, ``RSS / 2 + penalty * |theta|_1``, at every penalty.
 
     Stein's identity makes the score unbiased under Gaussian noise (after Tsuda, Sugiyama and
     Müller, 2002). scikit-learn's ``alpha`` is ``penalty / n``.
@@ -215,13 +214,13 @@ def lasso(
     features = read_array(design, "design", (2,))
     response = read_response(y, design)
     fit = _Reference(features, response, metric, noise_variance)
-    emptying_penalty = np.abs(features.T @ response).max()
     if penalties is None:
+        emptying_penalty = np.abs(features.T @ response).max()
         penalties = (emptying_penalty or 1.0) * np.logspace(-8, 0.1, 82)
     grid = read_grid(penalties, "penalties")
-    # The same sum of squares, up to a constant, in p rows.
-    compact = fit.singular[:, None] * fit.right.T
-    solve = partial(_interpolate, *_lasso_knots(compact, fit.rotated_y, emptying_penalty))
+    # The same sum of squares, up to a constant, in p rows. QR keeps small columns accurate.
+    rotation, compact = np.linalg.qr(features)
+    solve = partial(_solve_lasso, compact, rotation.T @ response)
     estimates = np.array([solve(penalty) for penalty in grid])
     # tr(U J pinv(A)') needs only the active block of U and of the inverse Gram matrix.
     covariance = np.array(
@@ -241,26 +240,19 @@ def lasso(
     return penalty_path(grid, {"sic": sic}, details, solve, (0, fit.singular.size))
 
 
-def _lasso_knots(
-    design: np.ndarray, y: np.ndarray, emptying_penalty: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The penalties at which the path bends, increasing, and the coefficients there."""
-    if emptying_penalty == 0:
-        return np.array([0.0, 1.0]), np.zeros((2, y.size))
-    # lars_path has absolute tolerances, so work in units where they never bind.
-    x_unit = np.linalg.norm(design, axis=0).min()
-    y_unit = emptying_penalty / x_unit / 1e12
-    alphas, _, coefficients = lars_path(
-        design / x_unit, y / y_unit, method="lasso", max_iter=100 * y.size
-    )
-    # A dropped coefficient is left with rounding error where it should be zero.
-    coefficients[np.abs(coefficients) < 1e-12 * np.abs(coefficients).max(axis=1)[:, None]] = 0
-    knots, first = np.unique(alphas * y.size * x_unit * y_unit, return_index=True)
-    return knots, coefficients.T[first] * y_unit / x_unit
+def _solve_lasso(design: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+    """The exact lasso solution, even where predictors tie, which misleads least-angle regression.
 
-
-def _interpolate(knots: np.ndarray, coefficients: np.ndarray, penalty: float) -> np.ndarray:
-    return make_interp_spline(knots, coefficients, k=1)(min(penalty, knots[-1]))
+    The residual is the point nearest y with |design' residual| <= penalty. That least-distance
+    problem reduces to non-negative least squares, and its multipliers are the coefficients.
+    """
+    x_unit, y_unit = np.linalg.norm(design, axis=0), np.linalg.norm(y) or 1.0
+    signed = np.hstack([design / x_unit, -design / x_unit])
+    excess = (y @ signed - penalty / np.tile(x_unit, 2)) / y_unit
+    target = np.append(np.zeros(y.size), 1)
+    weights, _ = nnls(np.vstack([signed, excess]), target, maxiter=100 * signed.shape[1])
+    positive, negative = np.split(weights / (1 - excess @ weights), 2)
+    return (positive - negative) * y_unit / x_unit
 
 
 def _read_metric(metric: ArrayLike | None, n_columns: int) -> np.ndarray:
