@@ -1,6 +1,7 @@
 """Markov chains of any order, with Dirichlet priors on their transition probabilities."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesevidence.errors import EvidenceError
+from bayesevidence.results.evidence import Evidence
+from bayesevidence.results.fingerprint import fingerprint
 from bayesevidence.sequential.inputs import positive_number
 from bayesevidence.sequential.predictive import Prequential
 
@@ -22,6 +25,18 @@ class _Windows(NamedTuple):
     labels: np.ndarray
     n_labels: int
     width: int
+
+
+class _SymbolPrequential(Prequential):
+    """Fingerprints its symbols only when asked, because that costs more than scoring them."""
+
+    def to_evidence(self) -> Evidence:
+        symbols = np.asarray(self.observed)
+        if symbols.dtype.kind not in "biuf":
+            # The top 53 bits of a hash survive conversion to a float.
+            symbols = pd.util.hash_array(np.array([str(s) for s in symbols], object)) >> 11
+        data = fingerprint({"sequence": symbols}, {"sequence": True})
+        return replace(super().to_evidence(), data=data)
 
 
 def markov_chain(
@@ -76,7 +91,7 @@ def markov_chain(
             np.full(grams.n_labels, concentration),
             predictive[order:],
         )
-    return Prequential(
+    return _SymbolPrequential(
         log_predictive=np.log(predictive, out=predictive),
         observed=observed,
         name=f"order {order}",

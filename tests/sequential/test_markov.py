@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import gammaln
 
-from bayesevidence import EvidenceError
+from bayesevidence import EvidenceError, bayes_factor
 from bayesevidence.sequential import catch_up, markov_chain, switch
 
 TEXT = "".join(topics.values()).encode()
@@ -65,6 +65,16 @@ def test_symbols_that_never_occur_still_count():
         markov_chain(categorical, 0),
     ):
         assert_allclose(result.log_predictive, np.log([1 / 4, 2 / 5]))
+
+
+@pytest.mark.parametrize("spell", [str, str.encode, list])
+def test_evidences_compare_only_on_the_same_text(spell):
+    def evidence(text, order):
+        return markov_chain(spell(text), order, alphabet=2).to_evidence()
+
+    assert bayes_factor(evidence("abab", 1), evidence("abab", 0)).bf == pytest.approx(2.5)
+    with pytest.raises(EvidenceError, match="same data"):
+        bayes_factor(evidence("abab", 1), evidence("abbb", 0))
 
 
 def test_second_order_catches_up_on_english():
