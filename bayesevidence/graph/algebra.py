@@ -1,0 +1,238 @@
+"""Build elementwise expressions, simplifying as they are built.
+
+The rules serve three ends: they remove work, they keep densities finite far into the
+tails (log(sigmoid(x)) is -softplus(-x)), and they expose structure (log(exp(x)) is linear).
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesevidence.graph.elementwise import FUNCTIONS, facts_of
+from bayesevidence.graph.expr import (
+    BOOL,
+    FLOAT,
+    Expr,
+    broadcast,
+    constant,
+    reduce,
+    reshape,
+    take,
+)
+
+Operand = Expr | float
+BOOLEAN = {"gt", "ge", "eq", "ne", "isnan", "isinf"}
+KEEPS_DTYPE = {"add", "sub", "mul", "neg", "abs", "sign", "square", "pow", "maximum", "minimum"}
+KEEPS_DTYPE |= {"and", "or", "not", "switch"}
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """The elementwise operation `op`, with NumPy's broadcasting."""
+    args = [each if isinstance(each, Expr) else constant(each) for each in operands]
+    shape = common_shape(args)
+    args = [narrowed(arg) for arg in args]
+    varying = [arg for arg in args if arg.sources]
+    if not varying:
+        return broadcast(constant(FUNCTIONS[op](*(arg.data for arg in args))), shape)
+    gather = varying[0]
+    alone = len(varying) == 1 and all(arg is gather or not arg.ndim for arg in args)
+    if alone and gather.op == "take" and gather.args[0].size <= gather.size:
+        # Work on the few values, then copy them out.
+        inner = apply(op, *(gather.args[0] if arg is gather else arg for arg in args))
+        return broadcast(take(inner, gather.data), shape)
+    simpler = RULES[op](*args) if op in RULES else None
+    return broadcast(simpler or node(op, args), shape)
+
+
+def common_shape(args: list[Expr]) -> tuple[int, ...]:
+    shapes = {arg.shape for arg in args if arg.shape}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+
+
+def narrowed(expr: Expr) -> Expr:
+    """The least array that broadcasts to `expr`."""
+    if expr.op == "broadcast":
+        return expr.args[0]
+    if not expr.sources and expr.ndim and expr.facts.low == expr.facts.high:
+        return Expr("constant", (), (), expr.dtype, np.asarray(expr.data.flat[0]), expr.facts)
+    return expr
+
+
+def aligned(args: list[Expr]) -> list[Expr]:
+    """Give the arguments that will carry batch axes the same number of axes."""
+    ndim = max(arg.ndim for arg in args)
+    return [reshape(a, (1,) * (ndim - a.ndim) + a.shape) if a.sources else a for a in args]
+
+
+def node(op: str, args: list[Expr]) -> Expr:
+    if op in KEEPS_DTYPE:
+        dtype = np.result_type(*(arg.dtype for arg in args[op == "switch" :]))
+    else:
+        dtype = BOOL if op in BOOLEAN else np.dtype(np.int64) if op == "to_int" else FLOAT
+    return Expr(op, aligned(args), common_shape(args), dtype, facts=facts_of(op, args))
+
+
+def equals(expr: Expr, value: float) -> bool:
+    return not expr.sources and expr.facts.low == expr.facts.high == value
+
+
+def add(a: Expr, b: Expr) -> Expr | None:
+    if not a.sources:
+        return apply("add", b, a)
+    if equals(b, 1) and a.op == "erf":
+        return apply("mul", apply("ndtr", apply("mul", a.args[0], math.sqrt(2))), 2.0)
+    if equals(b, 0.5) and a.op == "mul" and equals(a.args[1], 0.5):
+        return apply("mul", apply("add", a.args[0], 1.0), 0.5)
+    return a if equals(b, 0) else None
+
+
+def complement(p: Expr) -> Expr | None:
+    """1 - p, where that can be had without cancellation."""
+    if p.op in ("sigmoid", "ndtr"):
+        return apply(p.op, apply("neg", p.args[0]))
+    if p.op == "exp":
+        return apply("neg", apply("expm1", p.args[0]))
+    if p.op == "neg" and p.args[0].op == "expm1":
+        return apply("exp", p.args[0].args[0])
+    return None
+
+
+def sub(a: Expr, b: Expr) -> Expr | None:
+    if equals(a, 0):
+        return apply("neg", b)
+    return a if equals(b, 0) else complement(b) if equals(a, 1) else None
+
+
+def mul(a: Expr, b: Expr) -> Expr | None:
+    if not a.sources:
+        return apply("mul", b, a)
+    if not b.sources and a.op == "mul" and not a.args[1].sources:
+        factor = apply("mul", a.args[1], b)
+        # Constants such as 2 * 0.5 and sqrt(2) / sqrt(2) should cancel despite rounding.
+        cancels = abs(factor.facts.low - 1) < 1e-15 and abs(factor.facts.high - 1) < 1e-15
+        return a.args[0] if cancels else apply("mul", a.args[0], factor)
+    return a if equals(b, 1) else b if equals(b, 0) else apply("neg", a) if equals(b, -1) else None
+
+
+def div(a: Expr, b: Expr) -> Expr | None:
+    if not b.sources:
+        return apply("mul", a, apply("div", 1.0, b))
+    if b.op == "add" and equals(b.args[1], 1) and b.args[0].op == "exp":
+        odds = b.args[0]
+        if equals(a, 1) or a is odds:
+            return apply("sigmoid", odds.args[0] if a is odds else apply("neg", odds.args[0]))
+    return None
+
+
+def power(a: Expr, b: Expr) -> Expr | None:
+    if equals(b, 2) or equals(b, 0.5):
+        return apply("square" if equals(b, 2) else "sqrt", a)
+    if any(equals(b, exponent) for exponent in (-0.5, -1, -2)):
+        return apply("div", 1.0, apply("pow", a, apply("neg", b)))
+    return a if equals(b, 1) else constant(1.0) if equals(b, 0) else None
+
+
+def log(x: Expr) -> Expr | None:
+    a, b = x.args[0] if x.args else x, x.args[-1] if x.args else x
+    if x.op == "exp":
+        return a
+    if x.op == "sigmoid":
+        return apply("neg", apply("softplus", apply("neg", a)))
+    if x.op == "ndtr":
+        return apply("log_ndtr", a)
+    if x.op == "reduce" and x.data[0] == "sum" and a.op == "exp":
+        return reduce("logsumexp", a.args[0], x.data[1])
+    if x.op == "add" and a.op == "exp" and (equals(b, 1) or b.op == "exp"):
+        return (
+            apply("logaddexp", a.args[0], b.args[0]) if b.sources else apply("softplus", a.args[0])
+        )
+    if x.op in ("mul", "div") and a.facts.positive and b.facts.positive:
+        return apply("add" if x.op == "mul" else "sub", apply("log", a), apply("log", b))
+    if x.op in ("sqrt", "square", "pow") and a.facts.positive:
+        return apply("mul", apply("log", a), {"sqrt": 0.5, "square": 2.0}.get(x.op, b))
+    if x.op == "take" and a.facts.positive:
+        return take(apply("log", a), x.data)
+    return None
+
+
+def log1p(x: Expr) -> Expr | None:
+    if x.op == "exp":
+        return apply("softplus", x.args[0])
+    if x.op == "neg" and x.args[0].op != "exp" and (rest := complement(x.args[0])):
+        return apply("log", rest)
+    return None
+
+
+def greater(a: Expr, b: Expr) -> Expr | None:
+    if a.facts.finite and (a.facts.low > b.facts.high or (a.facts.positive and b.facts.high <= 0)):
+        return constant(True)
+    if a.facts.finite and equals(b, -math.inf):
+        return constant(True)
+    return constant(False) if a.facts.high <= b.facts.low else None
+
+
+def at_least(a: Expr, b: Expr) -> Expr | None:
+    # Judged from the opposite comparison, which is sound only without NaN.
+    defined = all(x.facts.finite or x.facts.low == x.facts.high for x in (a, b))
+    opposite = greater(b, a) if defined else None
+    return opposite and apply("not", opposite)
+
+
+def equal(a: Expr, b: Expr) -> Expr | None:
+    infinite = equals(b, math.inf) or equals(b, -math.inf)
+    apart = (infinite and a.facts.finite) or (a.facts.positive and equals(b, 0))
+    return constant(False) if apart else None
+
+
+def connective(identity: bool) -> Callable[[Expr, Expr], Expr | None]:
+    def rule(a: Expr, b: Expr) -> Expr | None:
+        if a.dtype == b.dtype == BOOL:
+            for one, other in ((a, b), (b, a)):
+                if not one.sources and not one.ndim:
+                    return other if one.data == identity else one
+        return None
+
+    return rule
+
+
+def switch(condition: Expr, a: Expr, b: Expr) -> Expr | None:
+    return (a if condition.data else b) if not condition.sources and not condition.ndim else None
+
+
+def extreme(larger: bool) -> Callable[[Expr, Expr], Expr | None]:
+    def rule(a: Expr, b: Expr) -> Expr | None:
+        for high, low in ((a, b), (b, a)):
+            if high.facts.low >= low.facts.high:
+                return high if larger else low
+        return None
+
+    return rule
+
+
+RULES: dict[str, Callable[..., Expr | None]] = {
+    "add": add,
+    "sub": sub,
+    "mul": mul,
+    "div": div,
+    "pow": power,
+    "log": log,
+    "log1p": log1p,
+    "gt": greater,
+    "ge": at_least,
+    "eq": equal,
+    "ne": lambda a, b: equal(a, b) and constant(True),
+    "and": connective(True),
+    "or": connective(False),
+    "switch": switch,
+    "maximum": extreme(True),
+    "minimum": extreme(False),
+    "neg": lambda x: x.args[0] if x.op == "neg" else None,
+    "abs": lambda x: x if x.facts.low >= 0 else None,
+    "sign": lambda x: constant(1.0) if x.facts.positive else None,
+    "isnan": lambda x: constant(False) if x.facts.finite else None,
+    "isinf": lambda x: constant(False) if x.facts.finite else None,
+    "check": lambda x, valid: x if equals(valid, True) else None,
+    "chain": lambda a, b: apply("mul", a, b) if b.facts.finite or equals(a, 0) else None,
+    "to_float": lambda x: x if x.dtype == FLOAT else None,
+}

@@ -1,0 +1,195 @@
+"""Evaluate expressions at many points at once.
+
+Every array that is not constant has two leading batch axes. The first runs over points.
+The second runs over alternative values of a few *varied* coordinates at each point, such as
+quadrature nodes; whatever does not depend on those is computed once per point.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesevidence.graph.elementwise import FUNCTIONS, WORK
+from bayesevidence.graph.expr import Expr, in_order, is_run
+
+Kernel = Callable[..., np.ndarray]
+CHUNK = 40_000  # Elements in the largest intermediate array, so that it stays in the cache.
+REDUCERS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "all": np.logical_and,
+    "any": np.logical_or,
+}
+
+
+def reduce_along(name: str, x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """A reduction over axes counted from the end."""
+    if name == "logsumexp":
+        top = np.nan_to_num(reduce_along("max", x, axes), posinf=0.0, neginf=0.0)
+        return np.log(reduce_along("sum", np.exp(x - np.expand_dims(top, axes)), axes)) + top
+    if (
+        len(axes) == 1
+        and 1 < x.shape[axes[0]] <= 6
+        and (x.dtype == bool) == (name in ("all", "any"))
+    ):
+        # NumPy reduces short axes slowly.
+        return functools.reduce(REDUCERS[name], np.moveaxis(x, axes[0], 0))
+    return REDUCERS[name].reduce(x, axis=axes)
+
+
+def as_slice(index: np.ndarray) -> Any:
+    return slice(int(index.flat[0]), int(index.flat[-1]) + 1) if is_run(index) else index.ravel()
+
+
+def select(x: np.ndarray, index: Any) -> np.ndarray:
+    return x[..., index] if isinstance(index, slice) else x.take(index, axis=-1)
+
+
+def kernel(expr: Expr) -> Kernel:
+    """The NumPy function that computes a node from its arguments."""
+    op, shape, data = expr.op, expr.shape, expr.data
+    if op in FUNCTIONS:
+        return FUNCTIONS[op]
+    if op == "take":
+        index = as_slice(data)
+        return lambda x: select(x.reshape(*x.shape[:2], -1), index).reshape(x.shape[:2] + shape)
+    if op == "broadcast":
+        return lambda x: np.broadcast_to(x, x.shape[:2] + shape)
+    if op == "reduce":
+        axes = tuple(axis - expr.args[0].ndim for axis in data[1])
+        return lambda x: reduce_along(data[0], x, axes)
+    if op == "linear" and sparse.issparse(data):
+        return lambda x: (data @ x.reshape(-1, x.shape[2]).T).T.reshape(x.shape[:2] + shape)
+    if op == "linear":
+        return lambda x: np.dot(x.reshape(-1, x.shape[2]), data.T).reshape(x.shape[:2] + shape)
+    if op == "concat":
+        return concatenate
+    return np.matmul if op == "matmul" else data.run
+
+
+def concatenate(*parts: np.ndarray) -> np.ndarray:
+    lead = np.broadcast_shapes(*{part.shape[:-1] for part in parts})
+    joined = np.empty((*lead, sum(part.shape[-1] for part in parts)), np.result_type(*parts))
+    start = 0
+    for part in parts:
+        joined[..., start : start + part.shape[-1]] = part
+        start += part.shape[-1]
+    return joined
+
+
+def work(expr: Expr) -> float:
+    """Rough nanoseconds to compute a node at one point."""
+    if expr.op == "linear":
+        return expr.data.size * (2 if sparse.issparse(expr.data) else 0.2) + expr.size
+    if expr.op == "reduce":
+        return expr.args[0].size * (12 if expr.data[0] == "logsumexp" else 1)
+    if expr.op == "matmul":
+        return expr.size * (2 + 0.2 * expr.args[0].shape[-1])
+    return expr.data.work if expr.op == "call" else expr.size * WORK.get(expr.op, 1)
+
+
+class Program:
+    """Computes the outputs in chunks that keep memory bounded.
+
+    Parameters
+    ----------
+    outputs
+        What to compute.
+    varied
+        Coordinates that take several values at each point.
+    """
+
+    def __init__(self, outputs: Sequence[Expr], varied: np.ndarray | None = None) -> None:
+        order = in_order(outputs)
+        self.outputs = outputs
+        self._slots: list[Any] = []
+        self._inputs: list[tuple[int, Kernel]] = []
+        self._steps: list[tuple[Kernel, tuple[int, ...], int, list[int]]] = []
+        varied = np.zeros(0, int) if varied is None else varied
+        varied_sources = 0
+        slot_of: dict[Expr, int] = {}
+        known: dict[Any, int] = {}
+        computed = []
+        for expr in order:
+            args = tuple(slot_of[arg] for arg in expr.args)
+            key = identity(expr, args)
+            if key not in known:
+                slot = known[key] = len(self._slots)
+                self._slots.append(expr.data if expr.op == "constant" else None)
+                if expr.op == "input":
+                    inside = np.flatnonzero((varied >= expr.data.start) & (varied < expr.data.stop))
+                    varied_sources |= expr.sources if inside.size else 0
+                    self._inputs.append((slot, reader(expr, varied[inside], inside)))
+                elif expr.op != "constant":
+                    self._steps.append((kernel(expr), args, slot, []))
+                    computed.append(expr)
+            slot_of[expr] = known[key]
+        self._results = [slot_of[output] for output in outputs]
+        last_use = {arg: spent for _, args, _, spent in self._steps for arg in args}
+        for slot, spent in last_use.items():
+            if slot not in self._results:
+                spent.append(slot)
+
+        inner = [expr for expr in computed if expr.sources & varied_sources]
+        self.work_per_value = sum(map(work, inner)) + varied.size
+        self.work = sum(map(work, computed)) + varied.size + 10
+        self._widest = max((expr.size for expr in computed), default=1)
+        self._widest_varied = max((expr.size for expr in inner), default=1)
+        # A long program, or a large constant matrix, costs as much for one point as for many.
+        heavy = max((expr.data.size for expr in computed if expr.op == "linear"), default=0)
+        self._chunk = max(CHUNK, 200 * len(computed), min(heavy // 4, 25 * CHUNK))
+
+    def __call__(self, points: np.ndarray, values: np.ndarray | None = None) -> list[np.ndarray]:
+        """Each output, shaped (point, ...), or (point, value, ...) when given `values`."""
+        n_points, n_values = len(points), 1 if values is None else values.shape[1]
+        results = [np.empty((n_points, n_values, *out.shape), out.dtype) for out in self.outputs]
+        value_step = max(1, self._chunk // self._widest_varied)
+        point_step = max(1, self._chunk // max(self._widest, self._widest_varied * n_values))
+        with np.errstate(all="ignore"):
+            for row in range(0, n_points, point_step):
+                rows = slice(row, row + point_step)
+                for column in range(0, n_values, value_step):
+                    block = (rows, slice(column, column + value_step))
+                    slots = self._run(points[rows, None], None if values is None else values[block])
+                    for result, slot in zip(results, self._results, strict=True):
+                        result[block] = slots[slot]
+        return results if values is not None else [result[:, 0] for result in results]
+
+    def _run(self, points: np.ndarray, values: np.ndarray | None) -> list[Any]:
+        slots = self._slots.copy()
+        for slot, read in self._inputs:
+            slots[slot] = read(points, values)
+        for function, args, slot, spent in self._steps:
+            slots[slot] = function(*[slots[arg] for arg in args])
+            for arg in spent:
+                slots[arg] = None
+        return slots
+
+
+def identity(expr: Expr, args: tuple[int, ...]) -> Any:
+    """Equal for nodes that compute the same thing, which are then computed once."""
+    if expr.op in ("constant", "take") and expr.size <= 64:
+        return expr.op, args, expr.shape, expr.dtype, expr.data.tobytes()
+    return expr.op, args, expr.shape, expr.data if expr.op == "reduce" else id(expr.data)
+
+
+def reader(expr: Expr, coordinates: np.ndarray, columns: np.ndarray) -> Kernel:
+    """Reads an input from the points, with `columns` of the values at its varied coordinates."""
+    span, shape = expr.data, expr.shape
+    if not coordinates.size:
+        return lambda points, values: points[..., span].reshape(points.shape[:2] + shape)
+    if coordinates.size == expr.size:
+        index = as_slice(columns[np.argsort(coordinates)])
+        return lambda points, values: select(values, index).reshape(values.shape[:2] + shape)
+
+    def read(points: np.ndarray, values: np.ndarray) -> np.ndarray:
+        mixed = np.repeat(points[..., span], values.shape[1], axis=1)
+        mixed[..., coordinates - span.start] = values[..., columns]
+        return mixed.reshape(values.shape[:2] + shape)
+
+    return read

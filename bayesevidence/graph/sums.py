@@ -1,0 +1,182 @@
+"""Weighted sums of a density's terms, taken as early as linearity allows.
+
+Summing y * (X @ b) over a million rows leaves a product with X'y. What cannot be summed
+early is a list of nonlinear *leaves*, which also shows where the Hessian is not zero.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from bayesevidence.graph.algebra import apply
+from bayesevidence.graph.elementwise import WORK
+from bayesevidence.graph.expr import (
+    Expr,
+    broadcast,
+    constant,
+    is_run,
+    linear,
+    positions,
+    reshape,
+    spread,
+    take,
+)
+
+
+@dataclass(frozen=True)
+class Addends:
+    """Adds `weights[i]` times flat element `columns[i]` of `expr` to output `rows[i]`."""
+
+    expr: Expr
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Addends":
+        if keep.all():
+            return self
+        return Addends(self.expr, self.rows[keep], self.columns[keep], self.weights[keep])
+
+    def places(self, arg: Expr) -> np.ndarray:
+        """The elements of an elementwise argument that lie behind each addend."""
+        if arg.size == self.expr.size:
+            return self.columns
+        if arg.size == 1:
+            return np.zeros_like(self.columns)
+        return spread(arg, self.expr.shape).ravel()[self.columns]
+
+    def values(self, arg: Expr) -> np.ndarray:
+        return arg.data.ravel()[self.places(arg)]
+
+    def into(self, arg: Expr, factor: np.ndarray | float = 1.0) -> "Addends":
+        moved = Addends(arg, self.rows, self.places(arg), self.weights * factor)
+        return moved.where(moved.weights != 0)
+
+
+def addends(expr: Expr, weights: np.ndarray | float = 1.0, rows: np.ndarray | int = 0) -> Addends:
+    """Every element of `expr` that has a weight and an output row (not -1)."""
+    size = expr.size
+    every = Addends(
+        expr, np.broadcast_to(rows, size), np.arange(size), np.broadcast_to(weights, size)
+    )
+    return every.where((every.weights != 0) & (every.rows >= 0))
+
+
+def split(part: Addends) -> list[Addends] | None:
+    """The same sum in terms of the expression's arguments, if it is linear in them."""
+    expr = part.expr
+    op, args = expr.op, expr.args
+    if op in ("add", "sub"):
+        return [part.into(args[0]), part.into(args[1], 1.0 if op == "add" else -1.0)]
+    if op in ("neg", "broadcast", "check"):
+        return [part.into(args[0], -1.0 if op == "neg" else 1.0)]
+    if op == "mul" and not args[1].sources and args[1].facts.finite:
+        return [part.into(args[0], part.values(args[1]))]
+    if op == "take":
+        return [replace(part, expr=args[0], columns=expr.data.ravel()[part.columns])]
+    if op == "switch" and not args[0].sources:
+        chosen = part.values(args[0]).astype(bool)
+        return [part.where(chosen).into(args[1]), part.where(~chosen).into(args[2])]
+    if op == "concat":
+        pieces, start = [], 0
+        for arg in args:
+            piece = part.where((part.columns >= start) & (part.columns < start + arg.size))
+            pieces.append(replace(piece, expr=arg, columns=piece.columns - start))
+            start += arg.size
+        return pieces
+    if op == "reduce" and expr.data[0] == "sum" and part.columns.size <= expr.size:
+        axes = expr.data[1]
+        behind = np.moveaxis(positions(args[0].shape), axes, range(-len(axes), 0))
+        behind = behind.reshape(expr.size, -1)[part.columns]
+        rows, weights = (np.repeat(each, behind.shape[1]) for each in (part.rows, part.weights))
+        return [Addends(args[0], rows, behind.ravel(), weights)]
+    return None
+
+
+def conditions(part: Addends) -> Iterator[Addends]:
+    """Counts of a checked density's invalid parameters, element by element where possible."""
+    pending = [part.expr.args[1]]
+    while pending:
+        valid = pending.pop()
+        while valid.op == "take" and valid.size == valid.args[0].size == 1:
+            valid = valid.args[0]
+        if valid.op == "and":
+            pending.extend(valid.args)
+            continue
+        if (
+            valid.op == "reduce"
+            and valid.data[0] == "all"
+            and valid.args[0].shape == part.expr.shape
+        ):
+            valid = valid.args[0]
+        invalid = apply("to_float", apply("not", valid))
+        yield Addends(invalid, part.rows, part.places(invalid), np.ones(part.rows.size))
+
+
+def decompose(parts: Sequence[Addends]) -> tuple[list[Addends], list[Addends]]:
+    """The leaves of a sum, and the counts of invalid parameters that make it minus infinity."""
+    leaves, invalid = [], []
+    # A recursion that reuses its sums could otherwise be expanded exponentially often.
+    pending, allowance = list(parts), 200 * len(parts)
+    while pending:
+        part = pending.pop()
+        if not part.columns.size:
+            continue
+        allowance -= 1
+        pieces = split(part) if allowance > 0 else None
+        if pieces is None:
+            leaves.append(part)
+            continue
+        pending.extend(pieces)
+        if part.expr.op == "check":
+            invalid.extend(conditions(part))
+    return leaves, invalid
+
+
+def add_up(part: Addends, n_rows: int) -> Expr:
+    """One leaf's contribution to each output row."""
+    expr, columns = part.expr, part.columns
+    if not expr.sources:
+        return constant(np.bincount(part.rows, part.weights * expr.data.ravel()[columns], n_rows))
+    if expr.size == 1:
+        factor = np.bincount(part.rows, part.weights, n_rows)
+        # Rows that it does not enter stay finite, whatever it is.
+        return apply("chain", constant(factor), reshape(apply("to_float", expr), (1,)))
+    used = np.flatnonzero(np.bincount(columns, minlength=expr.size))
+    if used.size < expr.size:
+        columns = np.searchsorted(used, columns)
+        if expr.op in WORK and len(expr.args) == 1:
+            expr = apply(expr.op, take(expr.args[0], used))
+        else:
+            expr = take(expr, used)
+    if n_rows == 1:
+        row = np.bincount(columns, part.weights, expr.size)[None]
+        return linear(row @ expr.data, expr.args[0]) if expr.op == "linear" else linear(row, expr)
+    if columns.size == n_rows and is_run(part.rows):
+        return apply("mul", take(expr, columns), constant(part.weights))
+    matrix = sparse.csr_array((part.weights, (part.rows, columns)), (n_rows, expr.size))
+    return linear(matrix @ expr.data, expr.args[0]) if expr.op == "linear" else linear(matrix, expr)
+
+
+def add_all(parts: Sequence[Addends], n_rows: int) -> Expr:
+    merged: dict[Expr, list[Addends]] = {}
+    for part in parts:
+        merged.setdefault(part.expr, []).append(part)
+    sums = []
+    for expr, same in merged.items():
+        fields = zip(*((part.rows, part.columns, part.weights) for part in same), strict=True)
+        sums.append(add_up(Addends(expr, *map(np.concatenate, fields)), n_rows))
+    total = constant(0.0)
+    # Constants first, so that they fold into one.
+    for each in sorted(sums, key=lambda expr: expr.sources):
+        total = apply("add", total, each)
+    return broadcast(total, (n_rows,))
+
+
+def weighted_sum(parts: Sequence[Addends], n_rows: int = 1) -> Expr:
+    """A vector holding the sum for each output row."""
+    with np.errstate(all="ignore"):
+        leaves, invalid = decompose(parts)
+        return apply("check", add_all(leaves, n_rows), apply("eq", add_all(invalid, n_rows), 0.0))

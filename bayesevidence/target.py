@@ -1,0 +1,229 @@
+"""A model as arrays: its densities, evaluated at many points at once.
+
+A *point* is a vector holding every free variable on its unconstrained scale. Arrays of
+points are shaped (n, dim).
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesevidence.graph.expr import Expr, concat, constant
+from bayesevidence.graph.gradient import NoGradientError, gradient
+from bayesevidence.graph.program import Program
+from bayesevidence.graph.sums import Addends, addends, weighted_sum
+
+Draw = Callable[[int, np.random.Generator], np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Variable:
+    """A free variable.
+
+    Attributes
+    ----------
+    input, value : Expr
+        The variable on the unconstrained scale, and on the model's own.
+    log_prior, log_jacobian : Expr
+        Its elementwise terms in the density.
+    family, transform : str
+        PyMC's names, such as "Gamma" and "log". No transform is "".
+    support : tuple of float, optional
+        Only for a discrete variable: its least and greatest value, which may be infinite.
+    """
+
+    name: str
+    input: Expr
+    value: Expr
+    log_prior: Expr
+    log_jacobian: Expr
+    family: str
+    transform: str
+    support: tuple[float, float] | None = None
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        return np.arange(self.input.data.start, self.input.data.stop)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Observation:
+    """An observed variable, or a potential that belongs to the likelihood (without `values`).
+
+    `log_likelihood` has one element per observation, which for a multivariate distribution
+    is a whole vector of `values`.
+    """
+
+    name: str
+    log_likelihood: Expr
+    family: str = "Potential"
+    values: np.ndarray | None = None
+    discrete: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Target:
+    """The density prior × likelihood ** weights.
+
+    Attributes
+    ----------
+    variables
+        What is integrated over. Any other coordinate stays at its value in `start`.
+    penalties
+        Potentials that belong to the prior.
+    guess
+        Draws rough, finite points from across the prior, to start searches from.
+    draw_prior
+        Draws exactly from the prior, where forward simulation does that. It may round
+        to infinity. `backends.draws.prior_draws` works for every model.
+    weights
+        One power for the whole likelihood, or one for each observation in the order of
+        `pointwise`.
+    log_prior_mass
+        What the model's own prior density integrates to. It is divided out.
+    """
+
+    variables: tuple[Variable, ...]
+    observations: tuple[Observation, ...]
+    start: np.ndarray
+    guess: Draw
+    draw_prior: Draw | None = None
+    penalties: dict[str, Expr] = field(default_factory=dict)
+    weights: np.ndarray | float = 1.0
+    log_prior_mass: float = 0.0
+
+    @property
+    def dim(self) -> int:
+        return self.start.size
+
+    @property
+    def n_observations(self) -> int:
+        return sum(each.log_likelihood.size for each in self.observations)
+
+    @property
+    def sources(self) -> int:
+        return sum(variable.input.sources for variable in self.variables)
+
+    @cached_property
+    def coordinates(self) -> np.ndarray:
+        """The coordinates that are integrated over."""
+        return np.concatenate([np.zeros(0, int), *(each.coordinates for each in self.variables)])
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """Each coordinate's least and greatest value if it is discrete, and NaN otherwise."""
+        ends = np.full((self.dim, 2), np.nan)
+        for variable in self.variables:
+            ends[variable.input.data] = variable.support or np.nan
+        return ends
+
+    @property
+    def discrete(self) -> np.ndarray:
+        return ~np.isnan(self.support[:, 0])
+
+    def names(self, coordinates: np.ndarray) -> list[str]:
+        """The variables that hold any of the coordinates."""
+        held = np.zeros(self.dim, bool)
+        held[coordinates] = True
+        return [each.name for each in self.variables if held[each.input.data].any()]
+
+    def with_weights(self, weights: np.ndarray | float) -> "Target":
+        """The same model with a tempered likelihood, or with observations left out."""
+        return replace(self, weights=weights)
+
+    def over(self, names: Collection[str], at: np.ndarray | None = None) -> "Target":
+        """Only these variables stay free. The others lose their priors and are held `at` a point."""
+        kept = tuple(variable for variable in self.variables if variable.name in names)
+        return replace(self, variables=kept, start=self.start if at is None else at)
+
+    def prior_terms(self) -> list[Addends]:
+        terms = [term for each in self.variables for term in (each.log_prior, each.log_jacobian)]
+        return [
+            addends(term)
+            for term in (*terms, *self.penalties.values(), constant(-self.log_prior_mass))
+        ]
+
+    def likelihood_terms(self) -> list[Addends]:
+        weights = np.broadcast_to(self.weights, self.n_observations)
+        ends = np.cumsum([each.log_likelihood.size for each in self.observations], dtype=int)
+        return [
+            addends(each.log_likelihood, weights[end - each.log_likelihood.size : end])
+            for each, end in zip(self.observations, ends, strict=True)
+        ]
+
+    @cached_property
+    def terms(self) -> list[Addends]:
+        """Every addend of the log density."""
+        return self.prior_terms() + self.likelihood_terms()
+
+    @cached_property
+    def density(self) -> Expr:
+        return weighted_sum(self.terms)
+
+    @cached_property
+    def program(self) -> Program:
+        return Program([self.density])
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """log prior + log Jacobian + weighted log likelihood. NaN is passed on."""
+        return self.program(points)[0][:, 0]
+
+    def log_prior(self, points: np.ndarray) -> np.ndarray:
+        """The normalised prior density of the unconstrained point, Jacobian included."""
+        return self._prior(points)[0][:, 0]
+
+    def log_jacobian(self, points: np.ndarray) -> np.ndarray:
+        return self._jacobian(points)[0][:, 0]
+
+    def log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        """The weighted sum over observations."""
+        return self._likelihood(points)[0][:, 0]
+
+    def pointwise(self, points: np.ndarray) -> np.ndarray:
+        """Each observation's log likelihood, unweighted, shaped (n, n_observations)."""
+        return self._pointwise(points)[0]
+
+    def constrain(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """Each variable on the model's own scale, with the points along the first axis."""
+        return dict(zip((each.name for each in self.variables), self._values(points), strict=True))
+
+    @cached_property
+    def slope(self) -> Program | None:
+        """Computes the log density and its gradient over `coordinates`, if there is one."""
+        try:
+            slopes = gradient(
+                [self.density], [constant(1.0)], [each.input for each in self.variables]
+            )
+        except NoGradientError:
+            return None
+        return Program([self.density, concat(slopes)])
+
+    def undefined_terms(self, point: np.ndarray) -> list[str]:
+        """The names whose terms are NaN or +inf at the point, or failing that -inf."""
+        terms = {each.name: each.log_prior for each in self.variables} | self.penalties
+        terms |= {each.name: each.log_likelihood for each in self.observations}
+        values = dict(zip(terms, Program(list(terms.values()))(point[None]), strict=True))
+        undefined = [name for name, value in values.items() if not (value < np.inf).all()]
+        return undefined or [name for name, value in values.items() if np.isinf(value).any()]
+
+    @cached_property
+    def _prior(self) -> Program:
+        return Program([weighted_sum(self.prior_terms())])
+
+    @cached_property
+    def _jacobian(self) -> Program:
+        return Program([weighted_sum([addends(each.log_jacobian) for each in self.variables])])
+
+    @cached_property
+    def _likelihood(self) -> Program:
+        return Program([weighted_sum(self.likelihood_terms())])
+
+    @cached_property
+    def _pointwise(self) -> Program:
+        return Program([concat([each.log_likelihood for each in self.observations])])
+
+    @cached_property
+    def _values(self) -> Program:
+        return Program([each.value for each in self.variables])
