@@ -1,0 +1,1 @@
+"""Find what can be integrated out of a model, and do it."""

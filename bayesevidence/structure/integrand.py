@@ -1,0 +1,140 @@
+"""What a backend integrates: a target with some of its coordinates integrated out."""
+
+import numpy as np
+
+from bayesevidence.target import Target
+
+SECOND = 1e9  # Work is counted in rough nanoseconds, so that results never depend on a clock.
+
+
+def log_sum(values: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """Like SciPy's logsumexp, without its cost per call, which small arrays feel."""
+    top = np.max(values, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(np.exp(values - top).sum(axis=axis)) + np.squeeze(top, axis)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 6 else [*names[:5], f"{len(names) - 5} more"])
+
+
+class Reduction:
+    """Integrates the `inner` coordinates out of a target. This base class integrates out none.
+
+    Attributes
+    ----------
+    parts : list of str
+        What is integrated how, in plain words.
+    work : float
+        The cost of `marginal` at one point.
+    exact : bool
+        Whether `marginal` is right up to rounding.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.inner = np.zeros(0, int)
+        self.parts: list[str] = []
+        self.exact = True
+
+    @property
+    def work(self) -> float:
+        return self.target.program.work
+
+    @property
+    def completion_work(self) -> float:
+        """The cost of `complete` at one point."""
+        return self.work
+
+    def marginal(self, points: np.ndarray) -> np.ndarray:
+        """The log integral over the inner coordinates, whose values in `points` are ignored."""
+        return self.target.log_density(points)
+
+    def complete(
+        self, points: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the inner coordinates, with log weights that correct `marginal` without bias."""
+        return points, np.zeros(len(points))
+
+    def calibrate(self, points: np.ndarray, rng: np.random.Generator, tolerance: float) -> None:
+        """Tune for points like these, of which the first is the mode."""
+
+    def refine(self) -> bool:
+        """Move to a more accurate `marginal`, if there is one."""
+        return False
+
+
+class Integrand:
+    """A log density over the coordinates that a reduction leaves.
+
+    Where the density is NaN or +inf it counts as zero, and the place is kept in `undefined`
+    so that the result can be refused if that mattered.
+    """
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.reduction, self.target = reduction, reduction.target
+        self.coordinates = np.setdiff1d(self.target.coordinates, reduction.inner)
+        self.dim = self.coordinates.size
+        self.discrete = self.target.discrete[self.coordinates]
+        self.start = self.target.start[self.coordinates]
+        self.undefined: list[np.ndarray] = []
+        self.n_evaluations = 0
+
+    @property
+    def work(self) -> float:
+        return self.reduction.work + 100
+
+    @property
+    def has_gradient(self) -> bool:
+        smooth = not self.reduction.inner.size and not self.discrete.any()
+        return smooth and self.target.slope is not None
+
+    def embed(self, theta: np.ndarray) -> np.ndarray:
+        """Full points, with the inner coordinates at their starting values."""
+        if self.dim == self.target.dim:
+            return theta
+        points = np.tile(self.target.start, (len(theta), 1))
+        points[:, self.coordinates] = theta
+        return points
+
+    def raw(self, theta: np.ndarray) -> np.ndarray:
+        """The log density, NaN and all."""
+        self.n_evaluations += len(theta)
+        step = max(1, 2**19 // max(self.target.dim, 1))
+        with np.errstate(all="ignore"):
+            chunks = [
+                self.reduction.marginal(self.embed(theta[i : i + step]))
+                for i in range(0, len(theta), step)
+            ]
+        return np.concatenate([np.zeros(0), *chunks])
+
+    def __call__(self, theta: np.ndarray) -> np.ndarray:
+        return self._defined(theta, self.raw(theta))
+
+    def with_gradient(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.target.slope is not None
+        self.n_evaluations += len(theta)
+        values, slopes = self.target.slope(self.embed(theta))
+        return self._defined(theta, values[:, 0]), slopes
+
+    def guess(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.target.guess(n, rng)[:, self.coordinates]
+
+    def complete(
+        self, theta: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Full points and their correcting log weights."""
+        with np.errstate(all="ignore"):
+            return self.reduction.complete(self.embed(theta), rng)
+
+    def _defined(self, theta: np.ndarray, values: np.ndarray) -> np.ndarray:
+        bad = ~(values < np.inf)
+        if bad.any():
+            self.undefined = [*self.undefined[-15:], theta[bad][:256]]
+            values[bad] = -np.inf
+        return values

@@ -1,0 +1,92 @@
+"""Choose what to integrate out: whatever leaves the least behind."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bayesevidence.graph.gradient import NoGradientError
+from bayesevidence.structure.discrete import MAX_STATES, Enumeration, States
+from bayesevidence.structure.gaussian import (
+    GaussianBlock,
+    hessian_layout,
+    latent_field,
+    quadratic_block,
+)
+from bayesevidence.structure.groups import MAX_GROUP_STATES, Groups
+from bayesevidence.structure.integrand import SECOND, Integrand, Reduction
+from bayesevidence.structure.partition import find_groups
+from bayesevidence.target import Target, Variable
+
+FEW = 3  # Dimensions that a grid handles.
+SEVERAL = 12  # Dimensions that importance sampling handles with no help.
+MAX_WORK = 2 * SECOND  # For one point. The outer integral needs a hundred or more.
+MAX_MATRIX = 2**24  # Stored entries of one precision matrix.
+
+
+def summed(reduction: Reduction) -> Reduction:
+    """Also sum over the discrete coordinates that remain, if there are few enough states."""
+    target = reduction.target
+    remaining = np.setdiff1d(target.coordinates, reduction.inner)
+    columns = remaining[target.discrete[remaining]]
+    if not 0 < columns.size <= 16:
+        return reduction
+    states = States(target, columns[None])
+    # The more dimensions remain, the more often the sum is needed.
+    n_sums = min(30 ** (remaining.size - columns.size), 5000)
+    affordable = states.count <= MAX_STATES and states.count * reduction.work * n_sums < 60 * SECOND
+    return Enumeration(reduction, states) if affordable else reduction
+
+
+def difficulty(integrand: Integrand) -> float:
+    return integrand.dim + 100 * integrand.discrete.any()
+
+
+def gaussian(
+    target: Target, find: Callable[[Target], list[Variable]], exact: bool, beat: float
+) -> Reduction | None:
+    block = find(target)
+    if (
+        not block
+        or target.coordinates.size - sum(each.input.size for each in block) - target.discrete.sum()
+        >= beat
+    ):
+        return None
+    layout = hessian_layout(target, block)
+    if layout.n_probes * layout.order.size > MAX_MATRIX:
+        return None
+    try:
+        return GaussianBlock(target, block, layout, exact)
+    except NoGradientError:
+        return None
+
+
+def grouped(target: Target, beat: float) -> Reduction | None:
+    sets, rest = find_groups(target)
+    if (
+        not sets
+        or target.coordinates.size - sum(each.members.size for each in sets) - target.discrete.sum()
+        >= beat
+    ):
+        return None
+    counts = [
+        States(target, each.members[:, target.discrete[each.members[0]]]).count for each in sets
+    ]
+    return Groups(target, sets, rest) if max(counts) <= MAX_GROUP_STATES else None
+
+
+def reduce(target: Target) -> Integrand:
+    """The target with as much as possible integrated out."""
+    with np.errstate(all="ignore"):
+        best = Integrand(summed(Reduction(target)))
+        # Each is tried only while more than `enough` remains, and must shrink that by `gain`.
+        for build, enough, gain in (
+            (partial(gaussian, target, quadratic_block, True), 0, 1),
+            (partial(grouped, target), FEW, 1),
+            (partial(gaussian, target, latent_field, False), SEVERAL, 2),
+        ):
+            beat = difficulty(best) / gain
+            reduction = build(beat) if difficulty(best) > enough else None
+            if reduction and reduction.work < MAX_WORK:
+                best = min(best, Integrand(summed(reduction)), key=difficulty)
+    return best
