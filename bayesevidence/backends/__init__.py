@@ -1,0 +1,1 @@
+"""Estimators of the evidence. Each module has one: ``estimate(job) -> Estimate``."""

@@ -1,0 +1,81 @@
+"""Take the cheapest route that gives an exact value, or an estimate with an honest error."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bayesevidence.backends import bridge, conjugate, importance, quadrature, smc
+from bayesevidence.backends.finish import Backend, UndefinedDensityError, finished
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.mixture import Mixture
+from bayesevidence.backends.quadrature import DivergentError
+from bayesevidence.structure.plan import FEW
+
+IMPORTANCE_UP_TO = 100  # Dimensions.
+EXPLORATION_UP_TO = 30
+
+
+@finished
+def explored(job: Job) -> Estimate:
+    """Importance sampling from a mixture fitted to tempered particles, for awkward shapes."""
+    job.require_smooth("Importance sampling", EXPLORATION_UP_TO)
+    d = job.integrand.dim
+    n = int(min(max(job.affordable(10) / 200, 50 * d), 8000))
+    points = smc.explore(job, n).points
+    proposal = Mixture.covering(points, max(1, min(n // (d * d + 10 * d), 100)), job.rng)
+    result = importance.integrate(job, proposal)
+    return replace(result, how="by importance sampling around tempered particles")
+
+
+def routes(job: Job) -> Iterator[tuple[str, Backend, Job]]:
+    """Each route that may suit, cheapest first."""
+    integrand = job.integrand
+    if integrand.discrete.any():
+        yield "smc", smc.estimate, job
+        return
+    yield "conjugate", conjugate.estimate, job
+    if integrand.dim <= FEW:
+        yield "quadrature", quadrature.estimate, job
+    one_mode = not 0 < integrand.dim <= 500 or len(job.modes) == 1
+    if 0 < integrand.dim <= IMPORTANCE_UP_TO and job.modes.complete:
+        yield "importance", importance.estimate, job
+    if 0 < integrand.dim <= EXPLORATION_UP_TO and integrand.reduction.exact:
+        yield "tempered importance", explored, job
+    if one_mode and (job.chains or job.sample):
+        plain = (
+            job
+            if integrand.reduction.exact or job.target.discrete.any()
+            else replace(job, marginalize=False)
+        )
+        yield "bridge", bridge.estimate, plain
+        if job.chains and job.sample:
+            yield "bridge on new draws", bridge.estimate, replace(plain, chains=None)
+    elif integrand.dim:
+        yield "smc", smc.estimate, job
+
+
+def estimate(job: Job) -> Estimate:
+    results, passed_over = [], {}
+    failure = UnsuitableError("No method suits this model.")
+    for name, backend, each in routes(job):
+        try:
+            results.append(backend(each))
+        except DivergentError:
+            raise
+        except UnsuitableError as error:
+            if isinstance(error, UndefinedDensityError) and not each.integrand.reduction.inner.size:
+                raise
+            failure, passed_over[name] = error, str(error).split(". ")[0]
+            continue
+        if not results[-1].warnings:
+            break
+        passed_over[name] = results[-1].warnings[0].split(". ")[0]
+    if not results:
+        raise failure
+
+    def doubt(result: Estimate) -> tuple[bool, float]:
+        only_imprecise = all(warning.startswith("The cap on effort") for warning in result.warnings)
+        return not only_imprecise, result.mcse if math.isfinite(result.mcse) else math.inf
+
+    best = min(results, key=doubt) if results[-1].warnings else results[-1]
+    return replace(best, diagnostics=best.diagnostics | {"passed_over": passed_over})

@@ -1,0 +1,170 @@
+"""Closed forms, recognised from the density itself.
+
+Once Gaussian variables are integrated out, a conjugate posterior is a product of beta, gamma
+and Dirichlet kernels. Their exponents are read off a few evaluations, and the match is then
+checked across the whole posterior, so that a near miss is never taken for one.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from bayesevidence.backends.finish import finished
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.structure.integrand import Integrand, listed
+from bayesevidence.target import Variable
+
+MAX_DIM = 2_000
+# For a positive variable x, the power of x whose posterior would be a gamma.
+GAMMA_POWERS = {"Gamma": 1, "Exponential": 1, "InverseGamma": -1, "HalfNormal": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """exp(exponents · statistics(u)) over one variable's coordinates, in independent rows.
+
+    With a `power`, each row is a gamma kernel in exp(power × u). Without, it is a Dirichlet.
+    """
+
+    name: str
+    columns: np.ndarray
+    power: float = 0.0
+    centred: bool = False
+
+    def statistics(self, theta: np.ndarray) -> np.ndarray:
+        u = theta[..., self.columns]
+        if self.power:
+            return np.concatenate([self.power * u, -np.exp(self.power * u)], axis=-1)
+        last = -u.sum(-1, keepdims=True) if self.centred else np.zeros_like(u)
+        return special.log_softmax(np.concatenate([u, last], axis=-1), axis=-1)
+
+    def log_integral(self, exponents: np.ndarray) -> float:
+        if self.power:
+            shape, rate = exponents.T
+            return float(
+                (special.gammaln(shape) - shape * np.log(rate) - np.log(abs(self.power))).sum()
+            )
+        log_beta = special.gammaln(exponents).sum(-1) - special.gammaln(exponents.sum(-1))
+        return float((log_beta - (np.log(exponents.shape[-1]) if self.centred else 0.0)).sum())
+
+    def locate(self, exponents: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Coordinates that lie about z standard deviations from the mode."""
+        shape = exponents[:, :1] if self.power else exponents
+        logs = np.log(shape) + z[..., : shape.shape[1]] / np.sqrt(1 + shape)
+        if self.power:
+            return (logs - np.log(exponents[:, 1:])) / self.power
+        return (logs - (logs.mean(-1, keepdims=True) if self.centred else logs[..., -1:]))[..., :-1]
+
+
+def not_conjugate(names: list[str]) -> UnsuitableError:
+    return UnsuitableError(f"The model is not conjugate in {listed(names)}. Use method='auto'.")
+
+
+def kernel_of(variable: Variable, integrand: Integrand) -> Kernel:
+    columns = np.searchsorted(integrand.coordinates, variable.coordinates)
+    if np.isin(variable.coordinates, integrand.coordinates).all():
+        if variable.transform == "log" and variable.family in GAMMA_POWERS:
+            return Kernel(variable.name, columns[:, None], GAMMA_POWERS[variable.family])
+        if variable.family in ("Beta", "Uniform") and variable.transform in ("logodds", "interval"):
+            return Kernel(variable.name, columns[:, None])
+        if variable.family == "Dirichlet" and variable.transform == "simplex":
+            return Kernel(
+                variable.name, columns.reshape(-1, variable.input.shape[-1]), centred=True
+            )
+    raise not_conjugate([variable.name])
+
+
+def read_exponents(integrand: Integrand, kernel: Kernel, theta: np.ndarray) -> np.ndarray:
+    """Solve for each row's exponents from how the density changes as that row alone moves."""
+    n_rows, k = kernel.columns.shape
+    moves = np.vstack([np.eye(k), -np.ones(k)]) / 2
+    probes = np.tile(theta, (n_rows, k + 1, 1))
+    row = np.arange(n_rows)
+    probes[row[:, None, None], np.arange(k + 1)[:, None], kernel.columns[:, None]] += moves
+    values = integrand.raw(np.vstack([theta, probes.reshape(-1, theta.size)]))
+    change = kernel.statistics(probes)[row, :, row] - kernel.statistics(theta)[:, None]
+    scale = np.abs(change).max(1, keepdims=True)
+    solved = np.linalg.pinv(np.nan_to_num(change / scale)) @ (values[1:] - values[0]).reshape(
+        n_rows, -1, 1
+    )
+    return solved[..., 0] / scale[:, 0]
+
+
+def fit(integrand: Integrand, kernels: list[Kernel]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The mode and the exponents. Reading them again at the mode removes rounding error."""
+    theta = integrand.start.copy()
+    for attempt in range(4):
+        fits = [read_exponents(integrand, kernel, theta) for kernel in kernels]
+        before = theta.copy()
+        for kernel, exponents in zip(kernels, fits, strict=True):
+            if not np.isfinite(exponents).all() or (attempt > 1 and (exponents <= 0).any()):
+                raise not_conjugate([kernel.name])
+            # Far from the mode, rounding can hide the smaller exponent altogether.
+            guess = np.where(exponents > 0, exponents, 1.0)
+            theta[kernel.columns] = kernel.locate(guess, np.zeros(exponents.shape))
+        if np.abs(theta - before).max() < 1 and all((each > 0).all() for each in fits):
+            break
+    return theta, fits
+
+
+@finished
+def closed_form(job: Job) -> Estimate:
+    integrand, target = job.integrand, job.target
+    names = target.names(integrand.coordinates)
+    kernels = [kernel_of(each, integrand) for each in target.variables if each.name in names]
+    job.require_smooth("The conjugate method", MAX_DIM)
+    with np.errstate(all="ignore"):
+        mode, fits = fit(integrand, kernels)
+
+        def mismatch(n: int, moved: list[Kernel]) -> tuple[np.ndarray, np.ndarray, bool]:
+            points = np.tile(mode, (n, 1))
+            for kernel, exponents in zip(kernels, fits, strict=True):
+                if kernel in moved:
+                    z = (
+                        job.rng.standard_normal((n, *exponents.shape))
+                        * np.linspace(0, 4, n)[:, None, None]
+                    )
+                    points[:, kernel.columns] = kernel.locate(exponents, z)
+            model = sum(
+                (kernel.statistics(points) * each).sum((1, 2))
+                for kernel, each in zip(kernels, fits, strict=True)
+            )
+            values = integrand.raw(points)
+            rest = values - model
+            return (
+                points,
+                rest,
+                not (
+                    np.abs(rest - rest[0]) < 1e-8 + 1e-11 * (np.abs(model) + np.abs(values))
+                ).all(),
+            )
+
+        # A few points turn most models away; many are needed to accept one.
+        for n in (4, int(np.clip(job.affordable(0.02), 24, 512))):
+            points, rest, differs = mismatch(n, kernels)
+            if differs:
+                raise not_conjugate(
+                    [each.name for each in kernels if mismatch(4, [each])[2]] or names
+                )
+    log_evidence = rest[0] + sum(
+        kernel.log_integral(each) for kernel, each in zip(kernels, fits, strict=True)
+    )
+    return Estimate(
+        log_evidence=float(log_evidence),
+        mcse=0.0,
+        method="conjugate",
+        kind="exact",
+        how="in closed form",
+        points=points[:1],
+    )
+
+
+def estimate(job: Job) -> Estimate:
+    reduction = job.integrand.reduction
+    if not reduction.exact or job.target.discrete.any():
+        # Groups that quadrature would do, such as a rate for each subject, may be conjugate too.
+        if job.target.discrete.any():
+            raise not_conjugate([each.name for each in job.target.variables if each.support])
+        job = replace(job, marginalize=False)
+    return closed_form(job)

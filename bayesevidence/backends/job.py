@@ -1,0 +1,123 @@
+"""What every backend is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.evidence import Kind
+from bayesevidence.structure.integrand import SECOND, Integrand, Reduction, counted, listed
+from bayesevidence.structure.modes import MAX_DIM, Modes, find_modes
+from bayesevidence.structure.plan import reduce
+from bayesevidence.target import Target
+
+
+class UnsuitableError(EvidenceError):
+    """This method cannot handle this model, though another may."""
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Posterior draws as points, shaped (chain, draw, coordinate)."""
+
+    points: np.ndarray
+    n_divergent: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A backend's answer.
+
+    `points` and their unnormalised `log_weights` describe the posterior of the integrand's
+    coordinates. `how` completes "3 parameters ...".
+    """
+
+    log_evidence: float
+    mcse: float
+    method: str
+    kind: Kind = "estimate"
+    how: str = ""
+    warnings: tuple[str, ...] = ()
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    points: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))
+    log_weights: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+
+@dataclass(kw_only=True)
+class Job:
+    """One integral to compute. Backends that are tried in turn share its structure and modes.
+
+    Attributes
+    ----------
+    effort
+        Multiplies every cap on work.
+    marginalize
+        Whether to integrate structure out.
+    chains, sample
+        A fit that the user supplied, and a way to run NUTS for a number of draws per chain.
+    report
+        Is told what is going on, for the progress bar.
+    """
+
+    target: Target
+    rng: np.random.Generator
+    target_error: float = 0.01
+    effort: float = 1.0
+    marginalize: bool = True
+    chains: Chains | None = None
+    sample: Callable[[int, np.random.Generator], Chains] | None = None
+    report: Callable[[str], None] = lambda stage: None
+
+    @cached_property
+    def integrand(self) -> Integrand:
+        return reduce(self.target) if self.marginalize else Integrand(Reduction(self.target))
+
+    @cached_property
+    def modes(self) -> Modes:
+        """The integrand's modes. Finding them also tunes the inner integrals."""
+        integrand = self.integrand
+        self.require_smooth("A search for modes", MAX_DIM)
+        self.report("Searching for modes")
+        with np.errstate(all="ignore"):
+            modes = find_modes(integrand, self.rng, self.effort)
+        nearby = self.rng.standard_normal((6, integrand.dim)) @ modes.frames[0].T
+        nearby[0] = 0.0
+        self.calibrate(modes.points[0] + 1.3 * nearby)
+        integrand.undefined = []
+        return modes
+
+    def calibrate(self, theta: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.integrand.reduction.calibrate(
+                self.integrand.embed(theta), self.rng, self.target_error / 100
+            )
+
+    def affordable(self, seconds: float) -> float:
+        """How many evaluations of the integrand fit into a nominal time."""
+        return self.effort * seconds * SECOND / self.integrand.work
+
+    def require_smooth(self, what: str, max_dim: int) -> None:
+        """Refuse discrete coordinates, or too many."""
+        integrand = self.integrand
+        if integrand.discrete.any():
+            names = listed(self.target.names(integrand.coordinates[integrand.discrete]))
+            raise UnsuitableError(
+                f"{what} cannot handle the discrete variables {names}. Use method='auto' or 'smc'."
+            )
+        if integrand.dim > max_dim:
+            raise UnsuitableError(
+                f"{what} handles at most {counted(max_dim, 'dimension')}, and this model has "
+                f"{integrand.dim:,} ({listed(self.target.names(integrand.coordinates))}). Use method='auto'."
+            )
+
+
+def short_of_target(mcse: float, job: Job) -> tuple[str, ...]:
+    if mcse <= job.target_error:
+        return ()
+    return (
+        f"The cap on effort was reached with an error of {mcse:.2g} nats, above the target of "
+        f"{job.target_error:g}. Raise `effort`, or accept a larger `target_error`.",
+    )

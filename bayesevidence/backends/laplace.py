@@ -1,0 +1,74 @@
+"""Laplace's approximation: a Gaussian fitted at each mode, on the unconstrained scale."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesevidence.backends.finish import finished
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.weights import log_mean
+from bayesevidence.structure.climb import log_volume
+from bayesevidence.structure.integrand import counted, listed, log_sum
+from bayesevidence.structure.modes import MAX_DIM, Modes, ascend
+
+
+def polished(job: Job) -> Modes:
+    """The modes to full precision, with the curvature at the very top."""
+    rough = job.modes
+    ends = [
+        ascend(job.integrand, x[None], frame, delta=3e-3, tolerance=1e-4)
+        for x, frame in zip(rough.points, rough.frames, strict=True)
+    ]
+    points, frames, settled = (
+        np.array([getattr(end, part)[0, 0] for end in ends])
+        for part in ("points", "frames", "settled")
+    )
+    # At a cusp or a flat top, the curvature depends on the width over which it is measured.
+    with np.errstate(all="ignore"):
+        steady = (
+            np.abs(log_volume(frames) - log_volume(rough.frames)) < 1.5 + 0.1 * job.integrand.dim
+        )
+    if not rough.settled or not (settled & steady)[0]:
+        raise UnsuitableError(
+            f"The density over {listed(job.target.names(job.integrand.coordinates))} has no mode with "
+            "negative-definite curvature: its top is a funnel, a ridge, a cusp or a boundary. "
+            "Laplace's approximation is undefined there. Use method='auto'."
+        )
+    kept = settled & steady
+    return Modes(points[kept], frames[kept], job.integrand(points[kept]))
+
+
+def estimate(job: Job) -> Estimate:
+    job = replace(job, marginalize=False)
+    integrand = job.integrand
+    if not integrand.dim:
+        return finished(estimate)(job)
+    job.require_smooth("Laplace's approximation", MAX_DIM)
+    modes = polished(job)
+    # Importance sampling from the fitted Gaussian hints at the size of the error.
+    noise = job.rng.standard_normal((int(np.clip(job.affordable(0.02), 128, 2000)), integrand.dim))
+    ratios = (
+        integrand(modes.points[0] + noise @ modes.frames[0].T)
+        - modes.values[0]
+        + (noise**2).sum(1) / 2
+    )
+    error, noise_in_error = log_mean(ratios)
+    warning = (
+        f"The posterior is far from Gaussian: a rough check puts Laplace's error near {-error:+.1f} nats. "
+        "Use method='auto' for an estimate with a known error."
+    )
+    return Estimate(
+        log_evidence=float(log_sum(modes.log_masses)),
+        mcse=np.nan,
+        method="laplace",
+        kind="approximation",
+        how=f"{counted(integrand.dim, 'parameter')} by a Gaussian at {counted(len(modes), 'mode')}",
+        warnings=() if abs(error) < 0.5 and noise_in_error < 0.5 else (warning,),
+        diagnostics={
+            "n_modes": len(modes),
+            "log_density_at_mode": float(modes.values[0]),
+            "rough_error": -error,
+        },
+        points=modes.points,
+        log_weights=modes.log_masses,
+    )

@@ -1,0 +1,168 @@
+"""Mixtures of multivariate Student-t distributions, as proposals."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+from scipy.stats import qmc
+
+from bayesevidence.backends.weights import effective_size, normalised
+from bayesevidence.graph import linalg
+from bayesevidence.structure.climb import log_volume
+from bayesevidence.structure.integrand import log_sum
+from bayesevidence.structure.modes import Modes
+
+BITS = 30
+SAFETY = 0.03  # Share of each component that has very heavy tails, to keep weights bounded.
+SAFETY_DOF = 2.0
+
+
+class Sobol:
+    """Independent randomisations of one scrambled Sobol sequence."""
+
+    def __init__(self, dim: int, n_copies: int, rng: np.random.Generator) -> None:
+        self._engine = qmc.Sobol(dim, bits=BITS, rng=rng)
+        self._masks = rng.integers(2**BITS, size=(n_copies, 1, dim))
+
+    def next(self, n: int) -> np.ndarray:
+        """The next n points of each copy, shaped (copy, n, dim), strictly inside the unit cube."""
+        return (((self._engine.random(n) * 2**BITS).astype(int) ^ self._masks) + 0.5) / 2**BITS
+
+
+def log_student(squared: np.ndarray, dof: float, d: int) -> np.ndarray:
+    constant = math.lgamma((dof + d) / 2) - math.lgamma(dof / 2) - d / 2 * math.log(dof * math.pi)
+    return constant - (dof + d) / 2 * np.log1p(squared / dof)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Components with `centres`, `frames` (square roots of their scale matrices) and `shares`."""
+
+    centres: np.ndarray
+    frames: np.ndarray
+    shares: np.ndarray
+    dof: float = 8.0
+
+    @classmethod
+    def around(cls, modes: Modes) -> "Mixture":
+        # Laplace's masses are rough, so the lesser modes get more than their due.
+        shares = normalised(modes.log_masses / 2)
+        return cls(modes.points, modes.frames, shares, 8.0 + modes.points.shape[1] / 2)
+
+    @classmethod
+    def covering(cls, points: np.ndarray, n_components: int, rng: np.random.Generator) -> "Mixture":
+        """A fit to equally weighted points."""
+        spread = points.std(0) + 1e-12 * np.abs(points).mean(0) + 1e-300
+        centres = points[rng.choice(len(points), n_components, replace=False)]
+        frames = np.tile(
+            np.diag(spread / n_components ** (1 / points.shape[1])), (n_components, 1, 1)
+        )
+        rough = cls(
+            centres, frames, np.full(n_components, 1 / n_components), 8.0 + points.shape[1] / 2
+        )
+        return rough.fitted(points, np.zeros(len(points)), 3 if n_components == 1 else 8)
+
+    @property
+    def dim(self) -> int:
+        return self.centres.shape[1]
+
+    @cached_property
+    def _inverses(self) -> np.ndarray:
+        return np.linalg.inv(self.frames)
+
+    @property
+    def work(self) -> float:
+        """The cost of drawing one point and evaluating its density."""
+        return 800 + 30 * self.dim + len(self.shares) * (60 + 3 * self.dim + self.dim**2 / 10)
+
+    def _squared(self, points: np.ndarray) -> np.ndarray:
+        whitened = (
+            (points - centre) @ inverse.T
+            for centre, inverse in zip(self.centres, self._inverses, strict=True)
+        )
+        return np.array([np.einsum("ij,ij->i", each, each) for each in whitened])
+
+    def _joint(self, squared: np.ndarray, dof: float) -> np.ndarray:
+        body, tail = log_student(squared, dof, self.dim), log_student(squared, SAFETY_DOF, self.dim)
+        radial = np.logaddexp(math.log1p(-SAFETY) + body, math.log(SAFETY) + tail)
+        return radial + (np.log(self.shares) - log_volume(self.frames))[:, None]
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        chunks = np.array_split(points, 1 + len(points) * len(self.shares) // 2**17)
+        return np.concatenate(
+            [log_sum(self._joint(self._squared(each), self.dof), 0) for each in chunks]
+        )
+
+    def transform(self, uniform: np.ndarray) -> np.ndarray:
+        """Draws made from uniform numbers, `dim + 2` for each."""
+        edges = np.cumsum(self.shares)
+        component = np.searchsorted(edges[:-1], uniform[:, 0] * edges[-1])
+        within = (edges[component] - uniform[:, 0] * edges[-1]) / self.shares[component]
+        dof = np.where(within < SAFETY, SAFETY_DOF, self.dof)
+        radius = np.sqrt(dof / 2 / special.gammaincinv(dof / 2, uniform[:, 1]))
+        points = special.ndtri(uniform[:, 2:]) * radius[:, None]
+        for each, (centre, frame) in enumerate(zip(self.centres, self.frames, strict=True)):
+            points[component == each] = centre + points[component == each] @ frame.T
+        return points
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.transform(rng.random((n, self.dim + 2)).clip(1e-12))
+
+    def fitted(self, points: np.ndarray, log_weights: np.ndarray, n_steps: int = 2) -> "Mixture":
+        """Weighted expectation–maximisation, trusting the sample only as far as its size allows."""
+        weights, size, d, mixture = (
+            normalised(log_weights),
+            effective_size(log_weights),
+            self.dim,
+            self,
+        )
+        useful = weights > 1e-4 / size
+        points, weights = points[useful], weights[useful]
+        for _ in range(n_steps):
+            squared = mixture._squared(points)
+            joint = mixture._joint(squared, self.dof)
+            owned = np.exp(joint - log_sum(joint, 0)) * weights
+            shares = owned.sum(1) + 1e-300
+            pull = owned * (self.dof + d) / (self.dof + squared)
+            centres, frames = mixture.centres.copy(), mixture.frames.copy()
+            for each, inverse in enumerate(mixture._inverses):
+                # In the component's own frame, the old fit is the identity to shrink towards.
+                whitened, total = (points - centres[each]) @ inverse.T, pull[each].sum() + 1e-300
+                count = min(shares[each] ** 2 / ((owned[each] ** 2).sum() + 1e-300), size)
+                mean = pull[each] @ whitened / total * count / (count + 1)
+                scatter = ((whitened - mean).T * pull[each]) @ (whitened - mean) / total
+                root = linalg.cholesky((count * scatter + (d + 2) * np.eye(d)) / (count + d + 2))
+                if np.isfinite(root).all():
+                    centres[each], frames[each] = (
+                        centres[each] + frames[each] @ mean,
+                        frames[each] @ root,
+                    )
+            mixture = Mixture(
+                centres, frames, (shares + 0.02 / len(shares)) / (shares.sum() + 0.02), self.dof
+            )
+        return mixture
+
+    def with_best_tails(
+        self, points: np.ndarray, log_weights: np.ndarray, log_target: np.ndarray
+    ) -> "Mixture":
+        """The degrees of freedom that would give the least variable weights."""
+        squared = self._squared(points)
+        choices = [4.0, 8.0, 16.0 + self.dim, 40.0 + 8 * self.dim]
+        moments = [
+            log_sum(log_weights + log_target - log_sum(self._joint(squared, dof), 0))
+            for dof in choices
+        ]
+        return replace(self, dof=choices[int(np.argmin(moments))])
+
+    def with_components_at(self, points: np.ndarray) -> "Mixture":
+        """More components, each shaped like the nearest one."""
+        frames = self.frames[self._squared(points).argmin(0)]
+        shares = np.concatenate([0.8 * self.shares, np.full(len(points), 0.2 / len(points))])
+        return Mixture(
+            np.vstack([self.centres, points]),
+            np.concatenate([self.frames, frames]),
+            shares,
+            self.dof,
+        )

@@ -1,0 +1,60 @@
+"""Simple Monte Carlo: the likelihood averaged over draws from the prior."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayesevidence.backends.draws import prior_draws
+from bayesevidence.backends.finish import finished
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.weights import normalised, resample, tail_diagnostics
+from bayesevidence.structure.integrand import log_sum
+
+MAX_DRAWS = 2**22
+
+
+@finished
+def average(job: Job) -> Estimate:
+    target, integrand = job.target, job.integrand
+    limit = min(job.affordable(5), MAX_DRAWS * job.effort, 2**27 * job.effort / target.dim)
+    priors, joints, kept, mcse, doubts = np.zeros(0), np.zeros(0), [], np.inf, ()
+    while mcse > job.target_error / 1.5 and priors.size < max(limit, 1):
+        draws = prior_draws(job, int(min(max(priors.size, 8192), 2**22 // target.dim)))
+        likelihood, doubts = target.log_likelihood(draws.points), draws.warnings
+        undefined = ~(likelihood < np.inf)
+        if undefined.any():
+            integrand.undefined.append(draws.points[undefined][:256, integrand.coordinates])
+            likelihood[undefined] = -np.inf
+        weights = draws.log_weights - log_sum(draws.log_weights) + math.log(likelihood.size)
+        priors, joints = np.append(priors, weights), np.append(joints, weights + likelihood)
+        if np.isfinite(likelihood).any():
+            chosen = draws.points[resample(weights + likelihood, 64, job.rng)][
+                :, integrand.coordinates
+            ]
+            kept.append((chosen, np.full(64, log_sum(weights + likelihood))))
+            mcse = float(np.sqrt(((normalised(joints) - normalised(priors)) ** 2).sum()))
+        job.report(f"Averaging over the prior (error {mcse:.2g})")
+    if not kept:
+        raise UnsuitableError(
+            f"The likelihood is zero at all {priors.size:,} draws from the prior. Use method='auto'."
+        )
+    diagnostics, dominated = tail_diagnostics(joints)
+    warning = (
+        f"A few prior draws dominate the average (effective size {diagnostics['ess']:.0f} of {priors.size:,}), "
+        "so it is probably too low. Use method='auto'."
+    )
+    return Estimate(
+        log_evidence=float(log_sum(joints) - log_sum(priors)),
+        mcse=mcse,
+        method="monte_carlo",
+        how=f"by averaging over {priors.size:,} draws from the prior",
+        warnings=doubts + ((warning,) if dominated else ()),
+        diagnostics=diagnostics,
+        points=np.concatenate([points for points, _ in kept]),
+        log_weights=np.concatenate([weights for _, weights in kept]),
+    )
+
+
+def estimate(job: Job) -> Estimate:
+    return average(replace(job, marginalize=False))

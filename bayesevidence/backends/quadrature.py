@@ -1,0 +1,163 @@
+"""The trapezoid rule on a grid that follows the posterior, for a few dimensions.
+
+The grid is laid out in a mode's own frame and stretched by sinh, so that long tails cost few
+nodes. It grows outwards wherever the density is not yet negligible. For a smooth density the
+error falls exponentially as the spacing shrinks.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from bayesevidence.backends.finish import finished
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.weights import normalised
+from bayesevidence.structure import rules
+from bayesevidence.structure.climb import log_volume
+from bayesevidence.structure.integrand import counted, listed, log_sum
+from bayesevidence.structure.modes import Modes
+
+MAX_DIM = 4
+DEPTH = 11.0  # Nats below the heaviest node at which the grid stops growing.
+MAX_RADIUS = 90.0  # Before stretching: about 1e13 standard deviations.
+MAX_NODES = 2**21
+
+
+class DivergentError(UnsuitableError):
+    """The density does not die out, so its integral is infinite."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Nodes and their log masses.
+
+    `ripple` is the share of the mass that alternates in sign from node to node, which is
+    tiny once the spacing resolves the density. `edge` is the share on the boundary.
+    """
+
+    points: np.ndarray
+    log_masses: np.ndarray
+    ripple: float
+    edge: float
+
+
+def mode_share(modes: Modes, which: int, theta: np.ndarray) -> np.ndarray:
+    """A smooth partition of the density among the modes."""
+    offsets = (theta - modes.points[:, None]) @ np.linalg.inv(modes.frames).mT
+    nearness = modes.values[:, None] - (offsets**2).sum(-1) / 2
+    return nearness[which] - log_sum(nearness, 0)
+
+
+def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: float) -> Grid | None:
+    """The grid around one mode, or None if it needs more nodes than are allowed."""
+    modes, d = job.modes, job.integrand.dim
+    turn = stats.special_ortho_group.rvs(d, random_state=job.rng) if d > 1 else np.eye(1)
+    centre, frame, shift = modes.points[which], modes.frames[which] @ turn, job.rng.random(d) - 0.5
+    log_cell = d * math.log(spacing) + log_volume(frame)
+    digits = (2 ** (60 // d)) ** np.arange(d)
+    # Several steps at a time where a round costs more than its nodes.
+    steps = np.arange(1, 2 + int(min(job.affordable(1e-5), 30 // d**3)))
+    moves = np.concatenate(
+        [step * sign * np.eye(d, dtype=int) for step in steps for sign in (1, -1)]
+    )
+    unstretched = rules.STRETCH * np.arcsinh(
+        np.linalg.solve(frame, (seeds - centre).T).T / rules.STRETCH
+    )
+    fresh = np.vstack(
+        [rules.ball(min(3.5 / spacing, 10), d), np.round(unstretched / spacing - shift).astype(int)]
+    )
+    keys, nodes, points, masses, top = np.zeros(0, int), [], [], [], -np.inf
+    while fresh.size:
+        new, first = np.unique(fresh @ digits, return_index=True)
+        unseen = np.append(keys, np.iinfo(int).max)[np.searchsorted(keys, new)] != new
+        fresh, keys = (
+            fresh[first[unseen]],
+            np.sort(np.concatenate([keys, new[unseen]]), kind="stable"),
+        )
+        if keys.size > allowance or len(nodes) > 2000:
+            return None
+        if np.abs(fresh).max(initial=0) * spacing > MAX_RADIUS:
+            names = listed(job.target.names(job.integrand.coordinates))
+            raise DivergentError(
+                f"The density does not die out along {names}, so its integral is infinite. Use proper priors."
+            )
+        offsets, log_jacobian = rules.stretched((fresh + shift) * spacing)
+        nodes.append(fresh)
+        points.append(centre + offsets @ frame.T)
+        masses.append(job.integrand(points[-1]) + log_jacobian + log_cell)
+        top = max(top, masses[-1].max(initial=-np.inf))
+        fresh = (fresh[masses[-1] > top - DEPTH, None] + moves).reshape(-1, d)
+    theta, mass = np.concatenate(points), np.concatenate(masses)
+    if top == -np.inf:
+        return Grid(theta, mass, 1.0, 1.0)
+    boundary = mass <= top - DEPTH
+    if len(modes) > 1:
+        mass = mass + mode_share(modes, which, theta)
+    weights = normalised(mass)
+    by_parity = np.bincount((np.concatenate(nodes) % 2) @ 2 ** np.arange(d), weights, 2**d)
+    patterns = rules.product(np.arange(2), d)
+    ripple = np.abs((-1.0) ** (patterns @ patterns.T) @ by_parity)[1:].max()
+    return Grid(theta, mass, ripple, weights[boundary].sum())
+
+
+@finished
+def estimate(job: Job) -> Estimate:
+    """Halve the error until it is negligible, or small enough for what more would cost."""
+    job.require_smooth("Quadrature", MAX_DIM)
+    modes, d, wanted = job.modes, job.integrand.dim, job.target_error
+    if not modes.complete:
+        raise UnsuitableError(
+            "The posterior has too many modes for quadrature. Use method='auto' or 'smc'."
+        )
+    shrink = {1: 0.5, 2: 0.65}.get(d, 0.72)
+    spacing = 1.35 if job.affordable(0.02) < 10**d else 0.9
+    allowance = min(max(job.affordable(5), 4 * 9**d * job.effort), MAX_NODES)
+    seeds, totals, best = [each[None] for each in modes.points], [], None
+    while True:
+        job.report(f"Integrating on a grid of spacing {spacing:.2g}")
+        grids = [grow(job, i, spacing, seeds[i], allowance / len(modes)) for i in range(len(modes))]
+        if not all(grids):
+            break
+        whole = [grid for grid in grids if grid]
+        points, masses = (
+            np.concatenate(each)
+            for each in zip(*((g.points, g.log_masses) for g in whole), strict=True)
+        )
+        totals.append(float(log_sum(masses)))
+        shares = (
+            np.exp([log_sum(grid.log_masses) - totals[-1] for grid in whole])
+            if np.isfinite(totals[-1])
+            else np.ones(len(whole))
+        )
+        ripple, edge = shares @ np.array([(grid.ripple, grid.edge) for grid in whole])
+        seeds = [grid.points[grid.log_masses > grid.log_masses.max() - DEPTH] for grid in whole]
+        spacing *= shrink
+        if len(totals) < 2 or not np.isfinite(totals[-2:]).all():
+            continue
+        change = math.hypot(totals[-1] - totals[-2], edge / 3)
+        costly = len(points) / shrink**d > job.affordable(0.03)
+        # Two grids can agree by luck on a kink or a narrow ridge; a small ripple rules that out.
+        resolved = ripple < wanted / 10 or (costly and ripple < 3 * wanted and change < wanted / 5)
+        best = Estimate(
+            log_evidence=totals[-1],
+            mcse=math.hypot(change, ripple**2 if resolved else ripple / 2),
+            method="quadrature",
+            how="on a grid" + (f" around {counted(len(modes), 'mode')}" if len(modes) > 1 else ""),
+            diagnostics={"n_nodes": len(points), "n_modes": len(modes), "ripple": float(ripple)},
+            points=points,
+            log_weights=masses,
+        )
+        if (
+            (resolved
+            and change < wanted / (3 if costly else 100))
+            or (costly
+            and best.mcse < wanted / 10)
+        ):
+            break
+    if best is None:
+        raise UnsuitableError(
+            "The posterior is too irregular for a grid within the cap on effort. Use method='auto'."
+        )
+    return best
