@@ -1,0 +1,171 @@
+"""`evidence()`: audit the model, run a backend, and judge the result."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesevidence.backends import (
+    advi,
+    auto,
+    bridge,
+    conjugate,
+    importance,
+    laplace,
+    monte_carlo,
+    quadrature,
+    smc,
+)
+from bayesevidence.backends.finish import Backend
+from bayesevidence.backends.job import Job
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.progress import progress
+from bayesevidence.results.evidence import Evidence
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+METHODS: dict[str, Backend] = {
+    "auto": auto.estimate,
+    "conjugate": conjugate.estimate,
+    "quadrature": quadrature.estimate,
+    "importance": importance.estimate,
+    "bridge": bridge.estimate,
+    "smc": smc.estimate,
+    "monte_carlo": monte_carlo.estimate,
+    "laplace": laplace.estimate,
+    "advi": advi.estimate,
+    "fullrank_advi": partial(advi.estimate, full_rank=True),
+}
+
+
+def evidence(
+    model: Any = None,
+    idata: Any = None,
+    *,
+    method: str = "auto",
+    target_error: float = 0.01,
+    potentials: Mapping[str, str] | None = None,
+    marginalize: bool = True,
+    effort: float = 1.0,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Evidence:
+    """Compute a model's log marginal likelihood, log ∫ p(data | θ) p(θ) dθ.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        Defaults to the model of the enclosing ``with`` block. It is not changed.
+    idata : DataTree or InferenceData, optional
+        A fit of this model. It is checked against the model, and used if the method needs draws.
+    method : str
+        "auto" takes the cheapest route to an exact value or an estimate with a known error.
+        The others are "conjugate", "quadrature", "importance", "bridge", "smc", "monte_carlo",
+        "laplace", "bic", "advi" (mean-field) and "fullrank_advi".
+    target_error : float
+        The standard error to work towards, in nats.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+        The role of each ``pm.Potential``.
+    marginalize : bool
+        Whether Gaussian blocks, independent groups and discrete variables are integrated out
+        before quadrature, importance sampling, bridge sampling or SMC does the rest.
+    effort : float
+        Multiplies the caps on work, each of which is some tens of seconds.
+    random_seed : int or Generator, optional
+        The same seed gives the same number.
+    progressbar : bool
+        Whether to show progress when the work takes more than a second.
+
+    Returns
+    -------
+    Evidence
+
+    Raises
+    ------
+    EvidenceError
+        If the model has no evidence, `idata` is not its fit, or the method does not suit it.
+
+    Warns
+    -----
+    EvidenceWarning
+        If the value is doubtful. The result then has ``reliable=False``.
+
+    Examples
+    --------
+    >>> import pymc as pm, bayesevidence as be
+    >>> with pm.Model():
+    ...     heads = pm.Binomial("heads", n=10, p=pm.Beta("p", 1, 1), observed=7)
+    ...     result = be.evidence()
+    >>> round(result.log_evidence, 4)  # log(1 / 11)
+    -2.3979
+    """
+    from bayesevidence.models.problem import read_model
+
+    check_options(method, target_error, effort)
+    seed = seed_from(random_seed)
+    rng = np.random.default_rng(seed)
+    problem = read_model(model, rng, potentials=potentials, target_error=target_error)
+    with progress(progressbar) as report:
+        job = problem.job(
+            rng,
+            target=problem.essential,
+            target_error=target_error,
+            effort=effort,
+            marginalize=marginalize,
+            chains=None if idata is None else problem.chains(idata),
+            report=report,
+        )
+        result = integrate(problem, job, method, seed)
+    for doubt in result.warnings:
+        warnings.warn(doubt, EvidenceWarning, stacklevel=2)
+    return result
+
+
+def check_options(method: str, target_error: float, effort: float) -> None:
+    if not isinstance(method, str) or method not in METHODS:
+        raise EvidenceError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    for name, value in (("target_error", target_error), ("effort", effort)):
+        if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+            raise EvidenceError(f"`{name}` must be a positive number, not {value!r}.")
+
+
+def seed_from(random_seed: Any) -> int:
+    """An integer that the result can record, so that even an unseeded run can be repeated."""
+    if isinstance(random_seed, numbers.Integral):
+        return int(random_seed)
+    return int(np.random.default_rng(random_seed).integers(2**31))
+
+
+def integrate(
+    problem: "Problem", job: Job, method: str = "auto", seed: int | None = None
+) -> Evidence:
+    """Run a job on an audited model, and record everything that a reader needs. Does not warn."""
+    from bayesevidence.models.bambi_models import automatic_priors
+
+    result = METHODS[method](job)
+    diagnostics, notes = dict(result.diagnostics), problem.notes
+    if problem.mass.names:
+        diagnostics["log_prior_mass"] = problem.mass.log_mass
+    if automatic := automatic_priors(problem.source):
+        diagnostics["automatic_priors"] = automatic
+    if job.chains and result.method != "bridge":
+        faults = bridge.convergence(job, job.chains)[1] if job.chains.points.shape[1] >= 4 else ()
+        notes += tuple(f"`idata` was not needed, but has a fault. {fault}" for fault in faults)
+    return Evidence(
+        log_evidence=float(result.log_evidence),
+        mcse=math.hypot(result.mcse, problem.mass.mcse),
+        method=result.method,
+        kind="estimate" if result.kind == "exact" and problem.mass.mcse else result.kind,
+        description=result.how,
+        warnings=result.warnings,
+        notes=notes,
+        diagnostics=diagnostics,
+        priors=problem.reading.priors(),
+        data=problem.fingerprint,
+        random_seed=seed,
+    )

@@ -1,0 +1,1 @@
+"""The only place that knows PyMC, PyTensor and Bambi: reading, auditing and editing models."""

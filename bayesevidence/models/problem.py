@@ -1,0 +1,197 @@
+"""A user's model, audited and ready to integrate."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesevidence.backends.job import Chains, Job
+from bayesevidence.errors import EvidenceError
+from bayesevidence.models import audit, bambi_models, fits
+from bayesevidence.models.reading import Reading, Symbols
+from bayesevidence.results.fingerprint import Fingerprint, fingerprint
+from bayesevidence.structure.integrand import listed
+from bayesevidence.target import Target
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """A `Target` with a normalised prior, and the services that need the PyMC model.
+
+    Attributes
+    ----------
+    source
+        The PyMC or Bambi model as the user gave it.
+    mass
+        What PyMC's prior density integrates to, which `target` has divided out.
+    """
+
+    source: Any
+    reading: Reading
+    roles: Mapping[str, str]
+    mass: audit.PriorMass
+    data: Mapping[str, Any]
+
+    @property
+    def model(self) -> pm.Model:
+        return self.reading.symbols.model
+
+    @cached_property
+    def target(self) -> Target:
+        draw_prior = None if self.mass.names else self.reading.simulate
+        return replace(
+            self.reading.target, log_prior_mass=self.mass.log_mass, draw_prior=draw_prior
+        )
+
+    @cached_property
+    def essential(self) -> Target:
+        """The target without variables that nothing observed depends on, which integrate to one."""
+        target = self.target
+        terms = [*(each.log_likelihood for each in target.observations), *target.penalties.values()]
+        terms += [each.input for each in target.variables if each.name in self.mass.names]
+        return target.over(audit.with_ancestors(target, audit.sources_of(terms)))
+
+    @property
+    def fingerprint(self) -> Fingerprint | None:
+        """Unknown when a potential holds data that cannot be seen."""
+        observed = {
+            each.name: each.values for each in self.target.observations if each.values is not None
+        }
+        if len(observed) < len(self.target.observations):
+            return None
+        return fingerprint(
+            observed, {each.name: each.discrete for each in self.target.observations}
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = []
+        if abs(self.mass.log_mass) > max(3 * self.mass.mcse, 1e-6):
+            notes.append(
+                f"The prior density of {listed(list(self.mass.names))} has log mass "
+                f"{self.mass.log_mass:.4f} in PyMC. The evidence is for that prior, normalised."
+            )
+        if custom := [
+            each.name
+            for each in self.target.observations
+            if each.family in ("CustomDist", "Potential")
+        ]:
+            notes.append(
+                f"The likelihood of {listed(custom)} is taken as written: it must include every constant."
+            )
+        return (*notes, *bambi_models.notes(self.source))
+
+    def with_data(
+        self, data: Mapping[str, Any], rng: np.random.Generator, target_error: float = 0.01
+    ) -> "Problem":
+        """The same model with other values of its `pm.Data`, reusing its graphs. The model is untouched."""
+        return audited(
+            self.source, self.reading.symbols, self.roles, {**self.data, **data}, rng, target_error
+        )
+
+    def chains(self, idata: Any) -> Chains:
+        """A user's fit as points, once it is shown to belong to this model."""
+        posterior = bambi_models.restored_posterior(self.source, fits.posterior_of(idata))
+        return fits.read_fit(self.reading, posterior, idata)
+
+    def sample(self, draws: int, rng: np.random.Generator) -> Chains:
+        """Run PyMC's default sampler, which is nutpie where that is installed and PyMC uses it."""
+        model = self.model
+        if self.data:
+            model = model.copy()
+            pm.set_data(dict(self.data), model=model)
+        with quiet():
+            idata = pm.sample(
+                draws,
+                model=model,
+                chains=4,
+                cores=1,
+                random_seed=int(rng.integers(2**31)),
+                progressbar=False,
+                compute_convergence_checks=False,
+                var_names=[rv.name for rv in model.free_RVs],
+            )
+        return fits.read_fit(self.reading, fits.posterior_of(idata), idata)
+
+    def job(self, rng: np.random.Generator, **options: Any) -> Job:
+        """A job for the whole target, which may fall back on NUTS."""
+        return Job(**{"target": self.target, "rng": rng, "sample": self.sample} | options)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence PyMC about a run that the user did not ask for; its faults are reported by us."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def pymc_model(source: Any) -> pm.Model:
+    """The PyMC model behind what the user passed."""
+    if bambi_models.is_bambi(source):
+        return bambi_models.built(source).backend.model
+    model = pm.Model.get_context(error_if_none=False) if source is None else source
+    if not isinstance(model, pm.Model):
+        got = (
+            "No model was given"
+            if source is None
+            else f"Got {type(source).__name__} in place of a model"
+        )
+        raise EvidenceError(
+            f"{got}. Pass a PyMC or Bambi model first, or call this inside `with model:`."
+        )
+    return model
+
+
+def audited(
+    source: Any,
+    symbols: Symbols,
+    roles: Mapping[str, str],
+    data: Mapping[str, Any],
+    rng: np.random.Generator,
+    target_error: float,
+    improper: bool = False,
+) -> Problem:
+    reading = Reading(symbols, roles, data)
+    audit.check_priors(reading, improper)
+    if not reading.target.n_observations:
+        raise EvidenceError("The observed data are empty, so the model has no evidence.")
+    if improper:
+        mass = audit.PriorMass(names=tuple(each.name for each in reading.target.variables))
+    else:
+        mass = audit.prior_mass(
+            reading, Job(target=reading.target, rng=rng, target_error=target_error)
+        )
+    return Problem(source=source, reading=reading, roles=roles, mass=mass, data=data)
+
+
+def read_model(
+    source: Any,
+    rng: np.random.Generator,
+    *,
+    potentials: Mapping[str, str] | None = None,
+    target_error: float = 0.01,
+    improper: bool = False,
+) -> Problem:
+    """Audit a PyMC or Bambi model. With `improper`, the prior's mass is neither checked nor divided out.
+
+    Roles may be given for potentials that this model lacks, so that one mapping serves a comparison.
+    """
+    if bambi_models.is_bambi(source):
+        source = bambi_models.built(source)
+    model, roles = pymc_model(source), dict(potentials or {})
+    audit.check_roles(model, roles)
+    audit.check_likelihood(model, roles)
+    return audited(source, Symbols(model), roles, {}, rng, target_error, improper)

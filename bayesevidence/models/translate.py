@@ -1,0 +1,254 @@
+"""Turn a PyTensor graph into expressions, folding the data and shapes into constants.
+
+An operation with no rule of its own runs through PyTensor's Python implementation, and takes
+its derivative from PyTensor too, so any model can be translated.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.utils import MethodNotDefined
+from pytensor.scalar import ScalarOp
+from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from scipy import sparse
+
+from bayesevidence.graph import expr as ex
+from bayesevidence.graph.expr import Call, Expr
+from bayesevidence.graph.gradient import NoGradientError, summed_to
+from bayesevidence.graph.program import Program
+from bayesevidence.models import array_ops, matrix_ops
+from bayesevidence.models.scalar_ops import as_kind, elementwise
+
+MAX_UNROLLED = 2_000  # Steps of a scan. Longer ones run point by point.
+
+
+class RandomGraphError(Exception):
+    """The graph holds a random variable that cannot be evaluated here."""
+
+
+def wrap(value: Any) -> Expr:
+    """A constant of any of PyTensor's types."""
+    if isinstance(value, np.ndarray | np.generic | int | float):
+        return ex.constant(value)
+    return Expr(
+        "constant", (), value.shape if sparse.issparse(value) else (), np.dtype(object), value
+    )
+
+
+class Translator:
+    """Translates variables on demand, given expressions for the graph's inputs.
+
+    Parameters
+    ----------
+    known
+        Expressions that stand for variables of the graph.
+    example
+        A point at which the graph can be evaluated, to learn shapes.
+    rng
+        If given, random variables become operations that draw from it.
+    """
+
+    def __init__(
+        self,
+        known: Mapping[Variable, Expr],
+        example: np.ndarray,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        self.known, self.example, self.rng = dict(known), example, rng
+        self._shapes: dict[Any, list[tuple[int, ...]]] = {}
+
+    def __call__(self, variable: Variable) -> Expr:
+        known, pending = self.known, [variable]
+        with np.errstate(all="ignore"):
+            while pending:
+                var = pending[-1]
+                if var in known:
+                    pending.pop()
+                elif var.owner is None:
+                    known[var] = self._leaf(var)
+                elif type(var.owner.op).__name__ == "Shape" and None not in (
+                    shape := var.owner.inputs[0].type.shape
+                ):
+                    known[var] = ex.constant(np.array(shape, int))
+                elif missing := [each for each in var.owner.inputs if each not in known]:
+                    pending.extend(missing)
+                else:
+                    results = self._node(var.owner, [known[each] for each in var.owner.inputs])
+                    known.update(zip(var.owner.outputs, results, strict=True))
+        return known[variable]
+
+    def evaluate(self, expressions: Sequence[Expr]) -> list[Any]:
+        """Values at the example point."""
+        varying = [each for each in expressions if each.sources]
+        values = iter(Program(varying)(self.example[None]) if varying else ())
+        return [np.asarray(next(values)[0]) if each.sources else each.data for each in expressions]
+
+    def _within(self, inputs: Sequence[Variable], args: Sequence[Expr]) -> "Translator":
+        inner = Translator(dict(zip(inputs, args, strict=True)), self.example, self.rng)
+        inner._shapes = self._shapes
+        return inner
+
+    def _leaf(self, var: Variable) -> Expr:
+        if isinstance(var, Constant):
+            return wrap(var.data)
+        if isinstance(var, SharedVariable):
+            return wrap(var.get_value(borrow=True))
+        raise RandomGraphError(f"{var} has no value")
+
+    def _node(self, node: Apply, args: list[Expr]) -> list[Expr]:
+        op = node.op
+        if isinstance(op, Elemwise | ScalarOp) and len(node.outputs) == 1:
+            return [elementwise(node, args, self._pullback(node, 0))]
+        if isinstance(op, RandomVariable):
+            return [wrap(None), self._draw(node, args)]
+        core = op.core_op if isinstance(op, Blockwise) else op
+        for kind in type(core).__mro__:
+            rule = array_ops.RULES.get(kind.__name__)
+            applies = rule and (core is op or rule is array_ops.dot)
+            if rule and applies and (results := rule(node, args)) is not None:
+                return results
+        if isinstance(op, OpFromGraph):
+            return list(map(self._within(op.inner_inputs, args), op.inner_outputs))
+        if isinstance(op, Scan) and not (op.info.as_while or op.info.n_mit_mot):
+            if not args[0].sources and 0 < args[0].data <= MAX_UNROLLED:
+                return self._unrolled(op, args)
+        if any(type(each.type).__name__ == "RandomGeneratorType" for each in node.inputs):
+            raise RandomGraphError(f"{op} cannot be drawn in batches")
+        if not array_ops.any_vary(args):
+            return list(map(wrap, array_ops.perform(node, array_ops.data_of(args))))
+        if result := matrix_ops.batched(op, args, self._pullback(node, 0)):
+            return [result]
+        return self._point_by_point(node, args)
+
+    def _point_by_point(self, node: Apply, args: list[Expr]) -> list[Expr]:
+        key = (node, *(arg.shape for arg in args))
+        if key not in self._shapes:
+            self._shapes[key] = [
+                np.shape(out) for out in array_ops.perform(node, self.evaluate(args))
+            ]
+
+        def output(index: int, shape: tuple[int, ...]) -> Expr:
+            dtype = ex.widen(np.zeros((), node.outputs[index].type.dtype)).dtype
+
+            def run(*values: Any) -> np.ndarray:
+                varying = [i for i, arg in enumerate(args) if arg.sources]
+                lead = np.broadcast_shapes(*(values[i].shape[:2] for i in varying))
+                full = {i: np.broadcast_to(values[i], lead + args[i].shape) for i in varying}
+                result = np.empty(lead + shape, dtype)
+                for at in np.ndindex(lead):
+                    one = [np.array(full[i][at]) if i in full else x for i, x in enumerate(values)]
+                    try:
+                        result[at] = array_ops.perform(node, one)[index]
+                    except (ValueError, IndexError):
+                        # A singular matrix, or an index outside its prior's support.
+                        result[at] = np.nan if dtype == ex.FLOAT else 0
+                return result
+
+            work = 20_000 + 20 * sum(arg.size for arg in args)
+            return Expr(
+                "call", args, shape, dtype, Call(run, self._pullback(node, index), work=work)
+            )
+
+        return [output(index, shape) for index, shape in enumerate(self._shapes[key])]
+
+    def _pullback(self, node: Apply, index: int) -> Any:
+        """PyTensor's derivative of one node, translated in its turn."""
+
+        def pullback(args: Sequence[Expr], adjoint: Expr, position: int) -> Expr:
+            fresh = [var if isinstance(var, Constant) else var.type() for var in node.inputs]
+            output = node.clone_with_new_inputs(fresh).outputs[index]
+            seed = output.type()
+            try:
+                share = pytensor.grad(
+                    None, fresh[position], known_grads={output: seed}, disconnected_inputs="ignore"
+                )
+            except (NullTypeGradError, NotImplementedError, MethodNotDefined) as error:
+                raise NoGradientError(str(node.op)) from error
+            # Elementwise arguments may have been narrowed; the derivative expects them whole.
+            if isinstance(node.op, Elemwise):
+                whole = [
+                    ex.broadcast(arg, tuple(np.where(var.broadcastable, 1, adjoint.shape).tolist()))
+                    for arg, var in zip(args, fresh, strict=True)
+                ]
+            else:
+                whole = list(args)
+            share = self._within([*fresh, seed], [*whole, adjoint])(share)
+            return summed_to(share, args[position].shape)
+
+        return pullback
+
+    def _unrolled(self, op: Scan, args: list[Expr]) -> list[Expr]:
+        """A scan written out step by step, so that each step runs on the whole batch."""
+        info, n_steps = op.info, int(args[0].data)
+        taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+        counts = np.cumsum([1, info.n_seqs, len(taps), info.n_untraced_sit_sot, info.n_nit_sot])
+        sequences, buffers, carried, _ = (
+            args[a:b] for a, b in zip(counts, counts[1:], strict=False)
+        )
+
+        def row(array: Expr, step: int) -> Expr:
+            size = array.size // array.shape[0]
+            return ex.take(array, step * size + ex.positions(array.shape[1:]))
+
+        histories = [
+            [row(buffer, step) for step in range(-min(lags))]
+            for buffer, lags in zip(buffers, taps, strict=True)
+        ]
+        histories += [[] for _ in range(info.n_nit_sot)]
+        for step in range(n_steps):
+            past = [
+                history[lag] for history, lags in zip(histories, taps, strict=False) for lag in lags
+            ]
+            inputs = [
+                *(row(each, step) for each in sequences),
+                *past,
+                *carried,
+                *args[counts[-1] :],
+            ]
+            outputs = list(map(self._within(op.inner_inputs, inputs), op.inner_outputs))
+            for history, output in zip(histories, outputs, strict=False):
+                history.append(output)
+            carried = outputs[len(histories) :]
+        stacks = [ex.reshape(ex.concat(rows), (len(rows), *rows[0].shape)) for rows in histories]
+        return stacks + carried
+
+    def _draw(self, node: Apply, args: list[Expr]) -> Expr:
+        if self.rng is None:
+            raise RandomGraphError(f"{node.outputs[1].name or node.op} is random")
+        rng, op, size, params = self.rng, node.op, args[1].data, args[2:]
+        batches = [
+            p.shape[: p.ndim - core] for p, core in zip(params, op.ndims_params, strict=True)
+        ]
+        size = np.broadcast_shapes(*batches) if size is None else tuple(size.tolist())
+
+        def run(clock: np.ndarray, *values: np.ndarray) -> np.ndarray:
+            try:
+                return np.asarray(op.rng_fn(rng, *values, clock.shape[:2] + size), float)
+            except (ValueError, OverflowError):
+                # Some point's parameters are invalid. Find which, by halves.
+                if len(clock) == 1:
+                    return np.full(clock.shape[:2] + shape, np.nan)
+                halves = []
+                for half in (slice(len(clock) // 2), slice(len(clock) // 2, None)):
+                    own = (x[half] if p.sources else x for x, p in zip(values, params, strict=True))
+                    halves.append(run(clock[half], *own))
+                return np.concatenate(halves)
+
+        shape = size
+        if op.ndim_supp:
+            try:
+                shape = np.shape(op.rng_fn(rng, *self.evaluate(params), size))
+            except ValueError as error:
+                raise RandomGraphError(str(error)) from error
+        # An empty input that tells a draw how many points there are.
+        clock = ex.parameter(0, (0,), 0)
+        return as_kind(Expr("call", [clock, *params], shape, data=Call(run)), node.outputs[1].dtype)
