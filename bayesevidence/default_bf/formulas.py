@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,7 +106,7 @@ def read(
 
 
 def select(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """The named columns, with blank text as missing."""
+    """The named columns. Text loses the spaces around it, and is missing if nothing is left."""
     columns = {}
     for name in dict.fromkeys(names):
         if name not in frame:
@@ -116,7 +117,7 @@ def select(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
             )
         if frame[name].ndim > 1:
             raise EvidenceError(f"Several columns are named {name!r}. Rename all but one.")
-        columns[name] = inputs.blanks_as_missing(frame[name])
+        columns[name] = inputs.blanks_as_missing(_tidied(frame[name]))
     return pd.DataFrame(columns, index=frame.index)
 
 
@@ -168,6 +169,17 @@ def check_width(widths: Mapping[str, int]) -> None:
             f"The terms need {sum(widths.values())} columns, {widths[widest]} of them for "
             f"{widest!r}; the limit is {MAX_COLUMNS}. Leave out identifiers, or merge rare levels."
         )
+
+
+def _tidied(column: pd.Series) -> pd.Series:
+    """Remove differences between texts that nobody can see."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    texts = (value for value in column.unique() if isinstance(value, str))
+    tidy = {text: unicodedata.normalize("NFC", text.strip()) for text in texts}
+    if all(text == tidied for text, tidied in tidy.items()):
+        return column
+    return column.map(lambda value: tidy.get(value, value))
 
 
 def _parse(formula: str, frame: pd.DataFrame) -> tuple[Factor, tuple[Term, ...]]:
@@ -225,11 +237,17 @@ def _checked(column: pd.Series, name: str, as_levels: bool, *, is_group: bool) -
             "with pandas.to_numeric, or read the file with decimal=, thousands= or na_values=. "
             "If the values are labels, use .astype('category')."
         )
-    spelling = levels.str.strip().str.casefold()
+    spelling = levels.str.normalize("NFKC").str.casefold().str.rstrip(".")
     if spelling.duplicated().any():
         alike = list(levels[spelling == spelling[spelling.duplicated()].iloc[0]])
         raise EvidenceError(
-            f"Column {name!r} has levels that differ only in case or spaces: {alike}. Spell them "
+            f"Column {name!r} has levels that differ only in case or form: {alike}. Spell them "
             "alike, or use .astype('category') if they are different levels."
+        )
+    counts = text.value_counts()
+    if not is_group and counts.min() == 1 and counts.median() >= 5:
+        inputs.warn(
+            f"Column {name!r} has the level {counts.idxmin()!r} in one row only. Correct it if "
+            "it is a slip, or use .astype('category') to confirm it."
         )
     return text.astype("category")

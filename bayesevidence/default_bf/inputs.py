@@ -175,7 +175,7 @@ def check_shapes(**arrays: np.ndarray) -> None:
 
 def _as_array(values: Any) -> np.ndarray:
     if np.ma.isMaskedArray(values):
-        return values.astype(object).filled(np.nan)
+        return np.ma.filled(values.astype(object), np.nan)
     try:
         return np.asarray(values)
     except ValueError:

@@ -159,6 +159,7 @@ def test_a_short_search_of_a_large_space_warns_and_repeats():
         lambda data: data.assign(x0=data["x0"] * 1e200, x1=data["x1"] + 1e6, y=data["y"] * 1e-200),
         lambda data: data.set_axis(["a.b", "cost ($)", "C", "class", " y "], axis=1),
         lambda data: data.set_axis([0, 1, 2, 3, "y"], axis=1),
+        lambda data: data.assign(f=data["f"].mask(data.index < 9, " " + data["f"])),
         lambda data: data.assign(**{"Unnamed: 5": np.nan}),
     ],
 )
@@ -211,6 +212,13 @@ def test_all_models_share_the_complete_rows():
 def test_bad_data_name_the_column(formula, columns, message):
     with pytest.raises(EvidenceError, match=message):
         regression(formula, simulate().assign(**columns))
+
+
+def test_a_level_in_one_row_is_queried():
+    data = simulate()
+    data.loc[0, "f"] = "lwo"
+    with pytest.warns(EvidenceWarning, match="'lwo' in one row"):
+        regression("y ~ f", data)
 
 
 def test_bad_options_and_new_rows():
