@@ -28,12 +28,13 @@ def regression(terms: list[str]) -> pm.Model:
 
 core = ["bmi", "triglycerides", "pressure"]
 terms = {
-    "BMI, triglycerides": core[:2],
-    "with pressure": core,
-    "with pressure, age": [*core, "age"],
-    "with pressure, sex": [*core, "sex"],
+    "BMI+TG": core[:2],
+    "BMI+TG+BP": core,
+    "BMI+TG+BP+age": [*core, "age"],
+    "BMI+TG+BP+sex": [*core, "sex"],
 }
 table = be.compare({name: regression(used) for name, used in terms.items()}, random_seed=1)
+print("TG: triglycerides. BP: blood pressure.\n")
 print(table)
 
 picture = Path("build", "demo.png")

@@ -31,6 +31,7 @@ METHODS = {
     "advi": "a variational lower bound (Kucukelbir et al. 2017)",
     "bridge": "bridge sampling (Meng and Wong 1996)",
     "conjugate": "a conjugate closed form",
+    "fullrank_advi": "a full-rank variational lower bound (Kucukelbir et al. 2017)",
     "importance": "importance sampling with Pareto diagnostics (Vehtari et al. 2024)",
     "laplace": "Laplace's approximation (Tierney and Kadane 1986)",
     "monte_carlo": "averaging the likelihood over prior draws",

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from bayesevidence.comparison.incomplete import IncompleteError, Interrupted
+from bayesevidence.comparison.pickling import pack
 from bayesevidence.errors import EvidenceError
 
 Key = TypeVar("Key", bound=Hashable)
@@ -82,7 +83,7 @@ def run_jobs(
         else:
             for key, job in jobs.items():
                 try:
-                    futures[executor.submit(_run_pickled, cloudpickle.dumps(job))] = key
+                    futures[executor.submit(_run_pickled, pack(job))] = key
                 except Exception as error:
                     failures[key] = error
             outcomes = ((futures[future], future.result) for future in as_completed(futures))

@@ -33,7 +33,8 @@ def probability_bars(panel: Panel, posterior: pd.Series, prior: pd.Series, mcse:
     panel.segments("prior", prior, at - 0.42, prior, at + 0.42, color=PALETTE[1], label="prior")
     error_bars(panel, posterior, mcse)
     for row, value in enumerate(posterior):
-        panel.text("value", 1.04, -row, f"{value:.3f}", horizontal_align="left")
+        text = "< 0.001" if value < 0.001 else "> 0.999" if 0.999 < value < 1 else f"{value:.3f}"
+        panel.text("value", 1.04, -row, text, horizontal_align="left")
     panel.ticks("x", [0, 0.25, 0.5, 0.75, 1], ["0", "0.25", "0.5", "0.75", "1"])
     panel.limits("x", 0, 1.25)
     name_rows(panel, [""] * len(posterior))

@@ -159,10 +159,10 @@ class ComparisonTable(pd.DataFrame):
         return lines + display.remarks(self._warnings(), self._notes())
 
     def _printed(self) -> pd.DataFrame:
-        """The first rows, rounded, without the error columns that are all zero."""
+        """The first rows, rounded, without derived errors that rounding would hide."""
         rows = pd.DataFrame(self.iloc[:MAX_PRINTED_ROWS]).copy()
         for name in ("mcse", "log_bf_mcse", "weight_mcse"):
-            if name != "mcse" and (rows[name] == 0).all():
+            if name != "mcse" and (rows[name] < 5e-5).all():
                 del rows[name]
             else:
                 rows[name] = rows[name].map(display.format_error)

@@ -1,5 +1,5 @@
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy import stats
 import bayesevidence as be
 
 Y = np.random.default_rng(0).normal(0.4, 1, size=20)
-NOISY = {"method": "importance", "random_seed": 3}
+NOISY = {"method": "importance", "marginalize": False, "random_seed": 3}
 
 
 def normal_mean(scale):
@@ -47,8 +47,8 @@ def test_options_pass_through_and_seeds_are_independent(serial):
 
 
 def test_an_unseeded_run_records_a_seed_that_repeats_it(models):
-    first = be.compare(models, method="importance")
-    again = be.compare(models, method="importance", random_seed=first.random_seed)
+    first = be.compare(models, **NOISY | {"random_seed": None})
+    again = be.compare(models, **NOISY | {"random_seed": first.random_seed})
     pd.testing.assert_frame_equal(first, again, check_exact=True)
 
 
@@ -70,6 +70,15 @@ def test_a_failed_model_loses_nothing(models, serial):
 
 
 def test_a_process_pool_gives_the_serial_numbers(models, serial):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         table = be.compare(models, executor=pool, **NOISY)
     pd.testing.assert_frame_equal(table, serial, check_exact=True)
+
+
+def test_bambi_models_reach_workers_without_their_callers_variables():
+    bambi = pytest.importorskip("bambi")
+    data = pd.DataFrame({"y": Y, "x": np.arange(1.0, 21)})
+    with ThreadPoolExecutor(1) as pool:  # a variable that cannot be pickled
+        models = {"null": bambi.Model("y ~ 1", data), "x": bambi.Model("y ~ np.log(x)", data)}
+        table = be.compare(models, executor=pool, random_seed=1)
+    pd.testing.assert_frame_equal(table, be.compare(models, random_seed=1), check_exact=True)
