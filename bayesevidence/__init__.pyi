@@ -19,3 +19,4 @@ from . import plots as plots
 from .comparison.groups import GroupComparison as GroupComparison
 from .comparison.incomplete import IncompleteError as IncompleteError
 from .comparison.incomplete import Interrupted as Interrupted
+from .models.bambi_terms import drop_terms as drop_terms

@@ -12,6 +12,7 @@ import numpy as np
 from bayesevidence.backends import (
     advi,
     auto,
+    bic,
     bridge,
     conjugate,
     importance,
@@ -38,6 +39,7 @@ METHODS: dict[str, Backend] = {
     "smc": smc.estimate,
     "monte_carlo": monte_carlo.estimate,
     "laplace": laplace.estimate,
+    "bic": bic.estimate,
     "advi": advi.estimate,
     "fullrank_advi": partial(advi.estimate, full_rank=True),
 }
@@ -145,7 +147,7 @@ def integrate(
     problem: "Problem", job: Job, method: str = "auto", seed: int | None = None
 ) -> Evidence:
     """Run a job on an audited model, and record everything that a reader needs. Does not warn."""
-    from bayesevidence.models.bambi_models import automatic_priors
+    from bayesevidence.models.bambi_models import automatic_priors, term_names
 
     result = METHODS[method](job)
     diagnostics, notes = dict(result.diagnostics), problem.notes
@@ -153,6 +155,8 @@ def integrate(
         diagnostics["log_prior_mass"] = problem.mass.log_mass
     if automatic := automatic_priors(problem.source):
         diagnostics["automatic_priors"] = automatic
+    if (terms := term_names(problem.source)) is not None:
+        diagnostics["terms"] = terms
     if job.chains and result.method != "bridge":
         faults = bridge.convergence(job, job.chains)[1] if job.chains.points.shape[1] >= 4 else ()
         notes += tuple(f"`idata` was not needed, but has a fault. {fault}" for fault in faults)

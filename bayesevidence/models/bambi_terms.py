@@ -1,0 +1,122 @@
+"""Null models that differ from a Bambi model in the dropped terms alone."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.models.bambi_models import is_bambi, label, terms_of, unbuilt_copy
+
+
+def drop_terms(model: Any, *terms: str | Iterable[str]) -> Any:
+    """Build the Bambi model in which some terms are zero and all else is the same.
+
+    Writing the smaller formula yourself changes more than the term: Bambi rescales the priors of
+    the intercept and the group effects, recodes factors, and with ``dropna=True`` may keep other
+    rows. Here the rows, the remaining columns and their priors are those of `model`.
+
+    Parameters
+    ----------
+    model : bambi.Model
+        Built or not. It is not changed.
+    *terms : str or list of str
+        Names as Bambi prints them, such as ``"x"``, ``"x:z"``, ``"1|group"`` or, for a term in
+        the formula of ``sigma``, ``"sigma_x"``. Aliases work too. Only the named terms go:
+        dropping ``"x"`` keeps ``"x:z"`` and ``"x|group"``.
+
+    Returns
+    -------
+    bambi.Model
+        A built model, ready for `evidence`, `compare` or its own ``fit``.
+
+    Raises
+    ------
+    EvidenceError
+        If a term is not in the model, is used by a potential, or is the last of its formula.
+    """
+    if not is_bambi(model):
+        raise EvidenceError(f"drop_terms takes a Bambi model, not a {type(model).__name__}.")
+    names = [name for each in terms for name in _as_list(each)]
+    if not names:
+        raise EvidenceError(f"Name at least one term to drop. {_choices(model)}")
+    null = unbuilt_copy(model)
+    dropped = [_find(null, name) for name in names]
+    for component in null.conditional_parameters.values():
+        _keep(
+            component, {key: term for key, term in component.terms.items() if term not in dropped}
+        )
+    null.formula = _formula(null)
+    try:
+        null.build()
+    except KeyError as error:
+        if not null.potentials:
+            raise
+        raise EvidenceError(
+            f"A potential uses {error}, which goes with the dropped terms. Take that potential "
+            "out of the model first."
+        ) from error
+    return null
+
+
+def _as_list(terms: Any) -> list[Any]:
+    return list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+
+
+def _choices(model: Any) -> str:
+    return f"The model's terms are {', '.join(repr(term.name) for term in terms_of(model))}."
+
+
+def _spelling(name: str) -> tuple[frozenset[str], ...]:
+    """The same for "(1 | g)" as for "1|g", and for "b:a" as for "a:b"."""
+    name = "".join(name.split())
+    if name.startswith("(") and name.endswith(")"):
+        name = name[1:-1]
+    return tuple(frozenset(side.split(":")) for side in name.removeprefix("0+").split("|"))
+
+
+def _find(model: Any, name: Any) -> Any:
+    terms = terms_of(model)
+    found = [term for term in terms if name in (term.name, label(term))]
+    if not found and isinstance(name, str):
+        found = [term for term in terms if _spelling(name) == _spelling(term.name)]
+    if len(found) != 1:
+        fault = "is ambiguous" if found else "is not a term of this model"
+        raise EvidenceError(f"{name!r} {fault}. {_choices(model)}")
+    return found[0]
+
+
+def _keep(component: Any, terms: dict[str, Any]) -> None:
+    """Cut a parameter's formula down to these terms, in the design that predictions use too."""
+    if not terms:
+        raise EvidenceError(
+            f"That would leave no term in the formula of {component.name}. Keep one, such as the "
+            "intercept."
+        )
+    component.terms, component.design = terms, copy.copy(component.design)
+    design = component.design
+    design.model = copy.copy(design.model)
+    for kind in ("common", "group"):
+        matrix = getattr(design, kind)
+        kept = [term for key, term in getattr(matrix, "terms", {}).items() if key in terms]
+        smaller = type(matrix)(kept) if kept else None
+        if smaller is not None:
+            smaller.evaluate(matrix.data, matrix.env)
+        setattr(design, kind, smaller)
+        setattr(design.model, f"{kind}_terms", kept)
+
+
+def _formula(model: Any) -> Any:
+    """The formula to display. The model is not parsed from it."""
+    lines = []
+    for component in model.conditional_parameters.values():
+        parts = ["0" if component.intercept_term is None else "1"]
+        for key, term in component.terms.items():
+            if key in component.group_specific_terms:
+                parts.append(f"({key})" if term.kind == "intercept" else f"(0 + {key})")
+            elif term is not component.intercept_term:
+                parts.append(key)
+        left = model.formula.main.split("~")[0].strip() if component.is_parent else component.name
+        lines.append(f"{left} ~ {' + '.join(parts)}")
+    formula = copy.copy(model.formula)
+    formula.main, formula.additionals = lines[0], tuple(lines[1:])
+    return formula
