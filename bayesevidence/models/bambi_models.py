@@ -102,7 +102,8 @@ def _flagged_automatic(part: Any) -> bool:
 
 def _hyperparameters(part: Any) -> list[str]:
     arguments = part.prior if isinstance(part.prior, dict) else getattr(part.prior, "args", {})
-    return [getattr(part, "hyperprior_alias", {}).get(key, key) for key in arguments]
+    aliases: Any = getattr(part, "hyperprior_alias", {})
+    return [aliases.get(key, key) for key in arguments]
 
 
 def _with_default_priors(model: Any) -> Any:
@@ -152,7 +153,7 @@ def restored_posterior(source: Any, posterior: xr.Dataset) -> xr.Dataset:
     )
     if not is_bambi(source) or sampled_directly:
         return posterior
-    restored = {}
+    restored: dict[str, xr.DataArray] = {}
     for component in source.conditional_parameters.values():
         if source.center_predictors:
             restored |= dict(_centred_intercept(component, posterior))

@@ -147,7 +147,7 @@ def _describe(value: Any) -> tuple | None:
 
 def _field(result: Any, name: str) -> Any:
     value = getattr(result, name)
-    is_code = callable(value) or type(value).__module__.startswith("formulaic")
+    is_code = callable(value) or type(value).__module__.startswith(("formulaic", "pymc"))
     return NotSaved(name) if is_code and not _is_own(type(value)) else value
 
 

@@ -7,8 +7,12 @@ from .learning_rate import SafeBayes as SafeBayes
 from .learning_rate import Tempered as Tempered
 from .learning_rate import temper_members as temper_members
 from .markov import markov_chain as markov_chain
+from .one_step import prequential as prequential
 from .predictive import Prequential as Prequential
 from .regression import ConjugateRegression as ConjugateRegression
 from .regression import TemperedRegression as TemperedRegression
+from .safe_rate import safe_bayes as safe_bayes
 from .switching import Switch as Switch
 from .switching import switch as switch
+from .tempering import TemperedModels as TemperedModels
+from .tempering import temper as temper

@@ -100,6 +100,12 @@ def _as_prequential(name: Hashable, column: Any) -> Prequential:
 
 
 def _check_same_observations(models: Mapping[Hashable, Prequential]) -> None:
+    n_masses = {n: r.data.pooled(discrete=True).size for n, r in models.items() if r.data}
+    if len(set(n_masses.values())) > 1:
+        raise EvidenceError(
+            f"The models give probability masses to different numbers of values: {n_masses}. A "
+            "mass cannot be set against a density. Make every likelihood discrete, or none."
+        )
     known = [(name, r.observed) for name, r in models.items() if r.observed is not None]
     for name, observed in known[1:]:
         if not _same_values(known[0][1].ravel(), observed.ravel()):

@@ -83,6 +83,8 @@ class SafeBayes:
         Their numerical standard errors; None when exact.
     model
         The model tempered at `rate`.
+    n_unscored : int
+        How many first observations `safe_bayes` learned from without scoring them.
     """
 
     rate: float
@@ -90,6 +92,7 @@ class SafeBayes:
     losses: pd.DataFrame
     model: Any
     losses_mcse: pd.DataFrame | None = None
+    n_unscored: int = 0
     warnings: tuple[str, ...] = ()
 
     @property
@@ -105,6 +108,8 @@ class SafeBayes:
     def __repr__(self) -> str:
         choices = ", ".join(f"{loss} {rate:.3g}" for loss, rate in self.rates.items())
         headline = f"SafeBayes ({self.loss}) chooses learning rate {self.rate:.3g}"
+        if self.n_unscored:
+            headline += f", scoring from observation {self.n_unscored + 1}"
         doubts = (f"Warning: {text}" for text in self.warnings)
         return "\n".join([headline, f"Rate by loss: {choices}", *doubts])
 

@@ -1,0 +1,89 @@
+"""A likelihood one observation at a time, and what each observation is expected to be."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+from pytensor.graph.basic import Variable as Symbol
+
+from bayesevidence.graph import expr as ex
+from bayesevidence.graph.program import Program
+from bayesevidence.models import families
+from bayesevidence.models.likelihoods import stretched
+from bayesevidence.models.problem import Problem
+from bayesevidence.models.translate import RandomGraphError
+from bayesevidence.target import Observation, Target
+
+
+def _log_density(dist: Symbol, value: Symbol) -> Symbol:
+    return pm.logp(dist, value, warn_rvs=False)
+
+
+def _multivariate_normal(rv: Symbol, y: Symbol) -> Symbol:
+    centre, covariance = families.parameters(rv)
+    root = pt.linalg.cholesky(covariance.reshape((y.size, y.size)))
+    innovations = pt.linalg.solve_triangular(root, y - centre.ravel(), lower=True)
+    return -(innovations**2 + math.log(2 * math.pi)) / 2 - pt.log(pt.diagonal(root))
+
+
+def _autoregression(rv: Symbol, y: Symbol) -> Symbol:
+    (rhos, sigma, first), order = rv.owner.inputs[:3], rv.owner.op.ar_order
+    constant = int(rv.owner.op.constant_term)
+    expected = rhos[0] * constant + sum(
+        rhos[constant + lag - 1] * y[order - lag : -lag] for lag in range(1, order + 1)
+    )
+    later = _log_density(pm.Normal.dist(expected, sigma), y[order:])
+    return pt.concatenate([_log_density(first, y[:order]).ravel(), later])
+
+
+def _random_walk(rv: Symbol, y: Symbol) -> Symbol:
+    first, innovation = rv.owner.inputs[:2]
+    terms = _log_density(first, y[:1]), _log_density(innovation, y[1:] - y[:-1])
+    return pt.concatenate([term.ravel() for term in terms])
+
+
+# The log density of each element of a series, given those before it.
+CONDITIONALS = {
+    "MvNormal": _multivariate_normal,
+    "AR": _autoregression,
+    "RandomWalk": _random_walk,
+}
+
+
+def split_by_observation(problem: Problem) -> Target:
+    """The essential target, with a series that PyMC scores whole scored element by element."""
+    target = problem.essential
+    return replace(target, observations=tuple(_split(problem, o) for o in target.observations))
+
+
+def _split(problem: Problem, whole: Observation) -> Observation:
+    if whole.family not in CONDITIONALS or whole.values is None or whole.values.ndim != 1:
+        return whole
+    series = pt.as_tensor(whole.values.astype(float))
+    terms = problem.reading.translate(CONDITIONALS[whole.family](problem.model[whole.name], series))
+    # These formulas restate PyMC's, so they are used only if they add up to its density.
+    points = problem.target.guess(16, np.random.default_rng(0))
+    parts, totals = Program([terms, whole.log_likelihood])(points)
+    finite = np.isfinite(totals.ravel())
+    close = np.isclose(parts[finite].sum(1), totals.ravel()[finite], rtol=1e-5)
+    agree = terms.size == whole.values.size and close.sum() > finite.sum() / 2
+    return replace(whole, log_likelihood=terms) if agree else whole
+
+
+def expected_values(problem: Problem, target: Target) -> ex.Expr | None:
+    """Each observation's mean given the parameters, if all are single numbers that have one."""
+    means = []
+    for each in target.observations:
+        terms = each.log_likelihood
+        if each.values is None or each.values.size != terms.size or each.family in CONDITIONALS:
+            return None
+        try:
+            expected = problem.reading.translate(mean(problem.model[each.name]))
+        except (NotImplementedError, UndefinedMomentException, RandomGraphError):
+            return None
+        means.append(stretched(expected, terms.shape))
+    return ex.concat(means)

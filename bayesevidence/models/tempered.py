@@ -1,0 +1,43 @@
+"""A PyMC model with its likelihood raised to a power."""
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.basic import transformed_conditional_logp
+from pytensor.graph.replace import graph_replace
+
+from bayesevidence.models.problem import Problem
+
+POTENTIAL = "tempering"
+
+
+def copy_of(model: pm.Model) -> pm.Model:
+    """An independent copy. PyMC's own refuses models that have initial values."""
+    plain = object.__new__(type(model))
+    vars(plain).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
+    twin = plain.copy()
+    for rv, start in model.rvs_to_initial_values.items():
+        if start is not None:
+            twin.set_initval(twin[rv.name], start)
+    return twin
+
+
+def tempered_model(problem: Problem, rate: float) -> pm.Model:
+    """A copy with one more potential, so that its observed variables still predict."""
+    model = copy_of(problem.model)
+    if rate == 1:
+        return model
+    free = {rv: rv.type() for rv in model.free_RVs}
+    values = free | {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    terms = transformed_conditional_logp(list(values), rvs_to_values=values, rvs_to_transforms={})
+    total = pt.sum([pt.zeros(()), *(term.sum() for term in terms[len(free) :])])
+    total = graph_replace(total, {value: rv for rv, value in free.items()}, strict=False)
+    for potential in model.potentials:
+        if problem.roles[potential.name] == "likelihood":
+            total += potential.sum()
+    name = POTENTIAL
+    while model.name_for(name) in model.named_vars:
+        name += "_again"
+    with model:
+        # Where the data are impossible, minus infinity must not meet plus infinity.
+        pm.Potential(name, pt.switch(pt.isinf(total), 0.0, (rate - 1) * total))
+    return model

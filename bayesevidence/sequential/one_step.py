@@ -1,0 +1,181 @@
+"""Prequential evidence for PyMC and Bambi models."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesevidence.backends import auto
+from bayesevidence.backends.job import Job, short_of_target
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.estimate import check_options, seed_from
+from bayesevidence.progress import progress
+from bayesevidence.sequential.closed_form import exact_terms
+from bayesevidence.sequential.particles import Blocks, Pass, island_error
+from bayesevidence.sequential.predictive import Prequential
+from bayesevidence.sequential.steps import Order, Steps, read_problems, read_steps
+from bayesevidence.structure.integrand import SECOND
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+N_PARTICLES = 2**11
+MAX_NUMBERS = 2**25  # In the particles, or in their likelihoods for a block of steps.
+
+
+def prequential(
+    model: Any = None,
+    *,
+    order: Order = None,
+    method: str = "auto",
+    target_error: float = 0.05,
+    potentials: Mapping[str, str] | None = None,
+    effort: float = 1.0,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Any:
+    """Score each observation from those before it: log p(y_t | y_1..t-1), summing to the evidence.
+
+    Conjugate models are updated in closed form. Others take one pass of sequential Monte Carlo,
+    whose total is checked against a direct integral.
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model, or a dict of them by name, optional
+        Defaults to the model of the enclosing ``with`` block. It is not changed.
+    order : array, or dict of arrays by observed variable, optional
+        The time or rank of each row. Rows with equal times are predicted together, as one step.
+        By default rows go first to last: side by side if all observed variables have equally
+        many, and otherwise one variable after another. A row's likelihood may use only data from
+        earlier steps, so do not reorder a model with lagged responses.
+    method : {"auto", "smc"}
+    target_error : float
+        The standard error to work towards in every running total, in nats.
+    potentials, effort, random_seed, progressbar
+        As in `evidence`.
+
+    Returns
+    -------
+    Prequential, or a dict of them
+        For `switch`, `catch_up` and `mixability_gap`.
+
+    Raises
+    ------
+    EvidenceError
+        If the model has no evidence, its likelihood does not split by observation, or it rules
+        an observation out.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     y = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 1, 0])
+    ...     result = prequential()
+    >>> np.exp(result.log_predictive).round(3).tolist()
+    [0.5, 0.667, 0.25]
+    """
+    if method not in ("auto", "smc"):
+        raise EvidenceError(f"Unknown method {method!r}. Choose from auto, smc.")
+    check_options(method, target_error, effort)
+    seed, named = seed_from(random_seed), isinstance(model, Mapping)
+    rng, results = np.random.default_rng(seed), {}
+    problems = read_problems(model, rng, potentials)
+    every = {name: read_steps(problem, order) for name, problem in problems.items()}
+    with progress(progressbar) as report:
+        for name, problem in problems.items():
+            steps = every[name]
+            job = Job(
+                target=steps.target,
+                rng=rng,
+                target_error=target_error,
+                effort=effort,
+                report=report,
+            )
+            result = _in_closed_form(problem, steps, job) if method == "auto" else None
+            if result is None:
+                result = _by_particles(problem, steps, job)
+            results[name] = replace(
+                result,
+                observed=steps.observed,
+                name=str(name) if named else "",
+                notes=problem.notes,
+                data=problem.fingerprint,
+                random_seed=seed,
+            )
+    for name, result in results.items():
+        for doubt in result.warnings:
+            warnings.warn(f"{name}: {doubt}" if named else doubt, EvidenceWarning, stacklevel=2)
+    return results if named else results["model"]
+
+
+def _in_closed_form(problem: "Problem", steps: Steps, job: Job) -> Prequential | None:
+    from bayesevidence.models.likelihoods import normal_errors
+
+    if problem.mass.mcse:
+        return None
+    errors = normal_errors(problem)
+    normal = (errors.values, errors.mean, errors.sigma) if errors else None
+    found = exact_terms(steps, normal, job.rng)
+    if found is None:
+        return None
+    return Prequential(
+        log_predictive=found[0], expected_log_likelihood=found[1], method="conjugate"
+    )
+
+
+def _by_particles(problem: "Problem", steps: Steps, job: Job) -> Prequential:
+    blocks = Blocks(steps)
+    run = Pass(blocks, job, N_PARTICLES)
+    shortfall = island_error(run.deviation).max() / job.target_error
+    affordable = min(
+        60 * job.effort * SECOND / run.work,
+        job.effort * MAX_NUMBERS / N_PARTICLES / max(steps.target.dim, min(steps.count, 512)),
+    )
+    if shortfall > 1 and affordable >= 2:
+        doublings = min(math.ceil(math.log2(2 * shortfall**2)), int(math.log2(affordable)))
+        run = Pass(blocks, job, N_PARTICLES * 2**doublings)
+    # Fresh draws use the prior's density, and so carry the error of its estimated mass.
+    errors = np.hypot(island_error(run.deviation[:, 1:]), problem.mass.mcse)
+    check, doubts = checked_total(problem, run, job)
+    return Prequential(
+        log_predictive=np.diff(run.log_evidence),
+        term_mcse=island_error(np.diff(run.deviation)),
+        cumulative_mcse=errors,
+        expected_log_likelihood=run.expected[0],
+        method="smc",
+        kind="estimate",
+        warnings=doubts + short_of_target(errors.max(), job),
+        diagnostics={
+            "n_particles": len(run.population),
+            "n_redraws": run.n_redraws,
+            "n_moves": run.n_moves,
+            "direct_log_evidence": check,
+        },
+    )
+
+
+def checked_total(problem: "Problem", run: Pass, job: Job) -> tuple[float, tuple[str, ...]]:
+    """The evidence by another route, and reasons to doubt the pass.
+
+    Islands share their proposals, so their agreement cannot show that all have lost a mode.
+    """
+    target = problem.essential.with_weights(run.rate)
+    sample = problem.sample if run.rate == 1 else None
+    direct = auto.estimate(replace(job, target=target, sample=sample))
+    gap = run.log_evidence[-1] - direct.log_evidence
+    doubts: tuple[str, ...] = ()
+    if abs(gap) > 4 * math.hypot(direct.mcse, island_error(run.deviation[:, -1])) + 0.02:
+        doubts += (
+            f"The particles' total differs by {gap:+.2f} nats from the evidence integrated "
+            "directly, so they may have lost a mode. Lower `target_error` or raise `effort`, and "
+            "shuffle rows that have been sorted.",
+        )
+    if run.undefined_share > 0.01:
+        doubts += (
+            f"The likelihood was NaN or infinite for up to {run.undefined_share:.0%} of the "
+            "particles, which counted as zero. Restrict the priors to where the model is defined.",
+        )
+    return float(direct.log_evidence), doubts

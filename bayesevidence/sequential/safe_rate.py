@@ -1,0 +1,173 @@
+"""SafeBayes for PyMC and Bambi models, by one pass of particles at each learning rate."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesevidence.backends.job import Job
+from bayesevidence.errors import EvidenceError
+from bayesevidence.estimate import check_options, seed_from
+from bayesevidence.progress import progress
+from bayesevidence.results.fingerprint import same_values
+from bayesevidence.sequential.inputs import Prior, read_prior
+from bayesevidence.sequential.learning_rate import SafeBayes, choose_rate, read_loss, read_rates
+from bayesevidence.sequential.losses import loss_terms, watched_for
+from bayesevidence.sequential.one_step import N_PARTICLES, checked_total
+from bayesevidence.sequential.particles import Blocks, Pass, island_error
+from bayesevidence.sequential.steps import Order, Steps, read_problems, read_steps
+from bayesevidence.sequential.tempering import tempered_models
+
+TOLERATED = 0.25  # Error in one early term: in nats, or relative to a typical squared loss.
+
+
+def safe_bayes(
+    model: Any = None,
+    loss: str = "r-log",
+    *,
+    rates: ArrayLike | None = None,
+    prior: Prior = None,
+    order: Order = None,
+    n_unscored: int | None = None,
+    potentials: Mapping[str, str] | None = None,
+    effort: float = 1.0,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> SafeBayes:
+    """Choose the learning rate whose posteriors best predict each next observation.
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model, or a dict of them by name, optional
+        Defaults to the model of the enclosing ``with`` block. With several, the posterior over
+        models is tempered too.
+    loss : {"r-log", "i-log", "r-square", "i-square"}
+        "r" averages the loss over the posterior; "i" scores posterior means.
+    rates : array, optional
+        Candidates; by default 25 from 1 down to 1/256, equally spaced in logs.
+    prior : array or dict, optional
+        Each model's prior weight; equal by default.
+    order : array or dict, optional
+        As in `prequential`. The data should be exchangeable, so shuffle sorted rows.
+    n_unscored : int, optional
+        How many first observations are learned from but not scored. By default, those whose
+        loss under a vague prior is infinite or too variable to estimate.
+    effort : float
+        Multiplies the number of particles.
+    potentials, random_seed, progressbar
+        As in `evidence`.
+
+    Returns
+    -------
+    SafeBayes
+        Its `model` is a PyMC model at the chosen rate, ready for ``pm.sample``; for a dict of
+        models it is their `TemperedModels`.
+
+    Examples
+    --------
+    >>> safe = safe_bayes(model)  # doctest: +SKIP
+    >>> idata = pm.sample(model=safe.model)  # doctest: +SKIP
+    """
+    from bayesevidence.models.tempered import tempered_model
+
+    loss, grid = read_loss(loss), read_rates(rates)
+    check_options("auto", 0.01, effort)
+    rng = np.random.default_rng(seed_from(random_seed))
+    problems = read_problems(model, rng, potentials)
+    weights = read_prior(prior, list(problems))
+    every = {name: read_steps(problem, order) for name, problem in problems.items()}
+    _check_steps(every, n_unscored)
+    blocks = [
+        Blocks(steps, watched_for(loss, problems[name], steps, len(every) == 1))
+        for name, steps in every.items()
+    ]
+    n_particles = int(N_PARTICLES * 2 ** max(np.ceil(np.log2(effort)), -2))
+    # Every rate starts from the same draws, so that their errors partly cancel.
+    seeds, terms, doubts = rng.integers(2**63, size=len(blocks)), [], []
+    with progress(progressbar) as report:
+        options = {"rng": rng, "effort": effort, "report": report}
+        for rate in grid:
+            runs = []
+            for (name, problem), each, seed in zip(problems.items(), blocks, seeds, strict=True):
+                job = Job(target=each.steps.target, rng=np.random.default_rng(seed), report=report)
+                runs.append(Pass(each, replace(job, target_error=0.05), n_particles, rate))
+                if rate == grid[0]:
+                    doubts += [f"{name}: {t}" for t in checked_total(problem, runs[-1], job)[1]]
+            terms.append(loss_terms(loss, runs, list(problems.values()), weights))
+
+        def temper(rate: float) -> Any:
+            if isinstance(model, Mapping):
+                return tempered_models(problems, rate, weights, options)
+            return tempered_model(problems["model"], rate)
+
+        with np.errstate(all="ignore"):
+            first = _unstable_start(terms[0]) if n_unscored is None else n_unscored
+            totals = {
+                name: np.array([each[name][:, first:].sum(1) for each in terms]).T
+                for name in terms[0]
+            }
+            errors = {name: island_error(each[1:]) for name, each in totals.items()}
+            doubts += _too_close(totals[loss], grid)
+        result = choose_rate(
+            pd.DataFrame({name: each[0] for name, each in totals.items()}, grid),
+            loss,
+            temper,
+            losses_mcse=pd.DataFrame(errors, grid),
+            doubts=tuple(doubts),
+        )
+    return replace(result, n_unscored=int(first))
+
+
+def _check_steps(every: Mapping[Any, Steps], n_unscored: Any) -> None:
+    (name, first), *others = every.items()
+    for other, steps in others:
+        same = steps.count == first.count
+        if same and first.observed is not None and steps.observed is not None:
+            same = same_values(first.observed, steps.observed)
+        if not same:
+            raise EvidenceError(
+                f"Models {name!r} and {other!r} see the data in different orders or steps. Give "
+                "both the same rows in the same order."
+            )
+    if first.count < 2:
+        raise EvidenceError(
+            "SafeBayes needs at least two steps, since the first is predicted from the prior at "
+            "every rate. Give the model one row per observation, not their total."
+        )
+    if n_unscored is not None and not (
+        isinstance(n_unscored, Integral) and 0 <= int(n_unscored) < first.count
+    ):
+        raise EvidenceError(
+            f"n_unscored must be a whole number from 0 to {first.count - 1}, not {n_unscored!r}."
+        )
+
+
+def _unstable_start(terms: Mapping[str, np.ndarray]) -> int:
+    """How many steps pass, up to half, before three in a row have losses that can be estimated."""
+    stable = []
+    for name, each in terms.items():
+        half, errors = each.shape[1] // 2, island_error(each[1:])
+        unit = np.median(each[0, half:]) if name.endswith("square") else 1.0
+        stable.append(errors <= max(TOLERATED * unit, 5 * np.median(errors[half:])))
+    every = np.all(stable, axis=0)
+    return next((start for start in range(half) if every[start : start + 3].all()), half)
+
+
+def _too_close(totals: np.ndarray, grid: np.ndarray) -> list[str]:
+    """A warning if numerical error could have changed the rate by more than a factor of two."""
+    best = int(np.argmin(totals[0]))
+    excess = totals - totals[:, [best]]
+    # A far worse rate can have a loss so heavy-tailed that its error is as large as itself.
+    # Such a rate is still worse on nearly every island, unlike a true rival.
+    close = (excess[0] < 2 * island_error(excess[1:])) & ((excess[1:] < 0).sum(0) > 2)
+    rivals = grid[close & (np.abs(np.log2(grid / grid[best])) > 1.01)]
+    if not rivals.size:
+        return []
+    return [
+        f"The losses at rates {grid[best]:.3g} and {rivals[0]:.3g} are within numerical error of "
+        "each other. Raise `effort`, or `n_unscored` if the priors are vague."
+    ]

@@ -1,0 +1,148 @@
+"""The order in which a model's observations arrive."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesevidence.comparison.arguments import check_models, model_and_fit
+from bayesevidence.comparison.same_data import on_same_data
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.evidence import Evidence
+from bayesevidence.sequential.rows import only
+from bayesevidence.target import Observation, Target
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+Order: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """A target, and the step at which each element of its `pointwise` likelihood is seen."""
+
+    target: Target
+    of_element: np.ndarray
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.of_element.max()) + 1
+
+    @cached_property
+    def observed(self) -> np.ndarray | None:
+        """The data in the order scored; None if a potential hides some."""
+        values, steps, start = [], [], 0
+        for each in self.target.observations:
+            size = each.log_likelihood.size
+            if each.values is None or each.values.size % size:
+                return None
+            values.append(each.values.ravel().astype(float))
+            steps.append(np.repeat(self.of_element[start : start + size], each.values.size // size))
+            start += size
+        return np.concatenate(values)[np.argsort(np.concatenate(steps), kind="stable")]
+
+    def between(self, start: int, stop: int) -> "Steps":
+        """Only the observations of these steps, which keep their numbers."""
+        inside, observations, first = (self.of_element >= start) & (self.of_element < stop), [], 0
+        for each in self.target.observations:
+            elements = np.flatnonzero(inside[first : first + each.log_likelihood.size])
+            first += each.log_likelihood.size
+            if elements.size:
+                observations.append(
+                    replace(each, log_likelihood=only(each.log_likelihood, elements))
+                )
+        return Steps(
+            replace(self.target, observations=tuple(observations)), self.of_element[inside]
+        )
+
+    def target_at(self, n_steps: int, fraction: float, rate: float) -> Target:
+        """The target after so many steps and a fraction of the next."""
+        seen = self.between(0, n_steps + (fraction > 0))
+        return seen.target.with_weights(rate * np.where(seen.of_element < n_steps, 1.0, fraction))
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Add up, by step, an array whose first axis runs over elements."""
+        sums = np.zeros((self.count, *values.shape[1:]))
+        np.add.at(sums, self.of_element, values)
+        return sums
+
+
+def read_problems(
+    models: Any, rng: np.random.Generator, potentials: Mapping[str, str] | None
+) -> dict[Any, "Problem"]:
+    """One model, or several of the same data by name. A fit that comes with one is not needed."""
+    from bayesevidence.models.problem import read_model
+
+    if not isinstance(models, Mapping):
+        return {"model": read_model(models, rng, potentials=potentials)}
+    check_models(models)
+    problems = {
+        name: read_model(model_and_fit(entry)[0], rng, potentials=potentials)
+        for name, entry in models.items()
+    }
+    blank = Evidence(log_evidence=0.0, mcse=0.0, method="", kind="exact")
+    on_same_data({name: replace(blank, data=p.fingerprint) for name, p in problems.items()}, {})
+    return problems
+
+
+def read_steps(problem: "Problem", order: Order) -> Steps:
+    from bayesevidence.models.series import split_by_observation
+
+    target = split_by_observation(problem)
+    seen = tuple(each for each in target.observations if each.log_likelihood.size)
+    if target.n_observations == 1 and (seen[0].values is None or seen[0].values.size > 1):
+        raise EvidenceError(
+            f"The likelihood of {seen[0].name} ({seen[0].family}) is one number for all its data, "
+            "so it does not split by observation. Write it with a term for each observation, "
+            "given the earlier ones."
+        )
+    if order is None:
+        times = _row_numbers(seen)
+    elif isinstance(order, Mapping):
+        if set(order) != {each.name for each in seen}:
+            raise EvidenceError(
+                f"order names {list(order)}, but the model observes {[o.name for o in seen]}."
+            )
+        times = [order[each.name] for each in seen]
+    else:
+        times = [order] * len(seen)
+    every = pd.concat([_by_element(*pair) for pair in zip(seen, times, strict=True)])
+    if every.isna().any():
+        raise EvidenceError("order has missing values. Give every observation a time or a rank.")
+    if pd.api.types.infer_dtype(every).startswith(("string", "mixed")):
+        raise EvidenceError(
+            "order must hold numbers, dates or an ordered Categorical, since text may sort in "
+            "another order than you mean. Convert it, for example with pd.to_datetime."
+        )
+    return Steps(replace(target, observations=seen), pd.factorize(every, sort=True)[0])
+
+
+def _shape(observation: Observation) -> tuple[int, ...]:
+    return tuple(length for length in observation.log_likelihood.shape if length != 1) or (1,)
+
+
+def _row_numbers(observations: tuple[Observation, ...]) -> list[Any]:
+    """Variables with equally many rows go row by row together; others, one after another."""
+    lengths = [_shape(each)[0] for each in observations]
+    together = len(set(lengths)) == 1 and lengths[0] > 1
+    starts = np.cumsum([0, *lengths[:-1]]) * (not together)
+    return [start + np.arange(length) for start, length in zip(starts, lengths, strict=True)]
+
+
+def _by_element(observation: Observation, times: Any) -> pd.Series:
+    shape, given = _shape(observation), np.atleast_1d(np.squeeze(np.asarray(times))).shape
+    if given not in (shape, shape[:1]):
+        raise EvidenceError(
+            f"order has shape {given}, but {observation.name} has {shape[0]} rows. Give a time or "
+            "a rank for each row, leaving out missing observations; use a dict for several "
+            "observed variables."
+        )
+    flat = pd.Series(times if np.ndim(times) == 1 else np.ravel(times))
+    if isinstance(flat.dtype, pd.CategoricalDtype) and not flat.cat.ordered:
+        flat = flat.astype(flat.cat.categories.dtype)
+    return flat.repeat(observation.log_likelihood.size // flat.size)

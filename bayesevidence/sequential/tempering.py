@@ -1,0 +1,119 @@
+"""Tempered posteriors and evidence for PyMC and Bambi models."""
+
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesevidence.backends.job import Job
+from bayesevidence.errors import EvidenceWarning
+from bayesevidence.estimate import check_options, integrate, seed_from
+from bayesevidence.progress import progress
+from bayesevidence.sequential.inputs import Prior, positive_number, read_prior
+from bayesevidence.sequential.learning_rate import Tempered
+from bayesevidence.sequential.steps import read_problems
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TemperedModels(Tempered):
+    """A `Tempered` posterior over models, each of which can be sampled at the rate.
+
+    Attributes
+    ----------
+    model_for : callable
+        From a model's name to a PyMC model with the tempered posterior, for ``pm.sample``.
+    """
+
+    model_for: Callable[[Hashable], Any]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> Any:
+        """The tempered PyMC model of `selected`."""
+        return self.model_for(self.selected)
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *(f"Warning: {text}" for text in self.warnings)])
+
+
+def temper(
+    model: Any,
+    rate: float,
+    *,
+    prior: Prior = None,
+    target_error: float = 0.01,
+    potentials: Mapping[str, str] | None = None,
+    effort: float = 1.0,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> TemperedModels:
+    """Raise the likelihood to a power: the posterior ∝ prior × likelihood ** rate.
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model, or a dict of them by name
+        Models of the same data. They are not changed.
+    rate : float
+        The learning rate; 1 is ordinary Bayes. `safe_bayes` chooses one from the data.
+    prior : array or dict, optional
+        Each model's prior weight; equal by default.
+    target_error, potentials, effort, random_seed, progressbar
+        As in `evidence`.
+
+    Returns
+    -------
+    TemperedModels
+        `log_evidence` is log ∫ prior × likelihood ** rate, `posterior` is over the models, and
+        `model` is ready for ``pm.sample``.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model() as coin:
+    ...     y = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 1])
+    >>> round(temper(coin, 0.5).log_evidence, 4)  # log(1 / 2)
+    -0.6931
+    """
+    rate = positive_number(rate, "rate")
+    check_options("auto", target_error, effort)
+    rng = np.random.default_rng(seed_from(random_seed))
+    problems = read_problems(model, rng, potentials)
+    weights = read_prior(prior, list(problems))
+    with progress(progressbar) as report:
+        options = {"rng": rng, "target_error": target_error, "effort": effort, "report": report}
+        result = tempered_models(problems, rate, weights, options)
+    for doubt in result.warnings:
+        warnings.warn(doubt, EvidenceWarning, stacklevel=2)
+    return result
+
+
+def tempered_models(
+    problems: Mapping[Any, "Problem"], rate: float, prior: np.ndarray, options: Mapping[str, Any]
+) -> TemperedModels:
+    """Integrate each model at the rate, with a `Job`'s options. Does not warn."""
+    from bayesevidence.models.tempered import tempered_model
+
+    results = {
+        name: integrate(problem, Job(target=problem.essential.with_weights(rate), **options))
+        for name, problem in problems.items()
+    }
+    index = pd.Index(list(problems), name="model")
+    return TemperedModels(
+        rate=rate,
+        model_log_evidence=pd.Series([each.log_evidence for each in results.values()], index),
+        model_mcse=pd.Series([each.mcse for each in results.values()], index),
+        prior=pd.Series(prior, index, name="prior"),
+        model_for={name: tempered_model(p, rate) for name, p in problems.items()}.__getitem__,
+        warnings=tuple(f"{name}: {text}" for name, ev in results.items() for text in ev.warnings),
+    )

@@ -1,0 +1,198 @@
+"""Prequential evidence of PyMC models, against closed forms and grids."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import bayesevidence as be
+from bayesevidence.sequential import mixability_gap, prequential
+
+RNG = np.random.default_rng(0)
+X = np.column_stack([np.ones(90), RNG.normal(size=(90, 2))])
+Y = X @ [1.0, 0.5, 0.0] + RNG.normal(size=90)
+
+
+def regression(centred=True):
+    with pm.Model() as model:
+        sigma = pm.math.sqrt(pm.InverseGamma("variance", 3, 2))
+        if centred:
+            beta = pm.Normal("beta", 0, 2 * sigma, shape=3)
+        else:
+            beta = 2 * sigma * pm.Normal("z", shape=3)
+        pm.Normal("y", X @ beta, sigma, observed=Y)
+    return model
+
+
+def exact_regression():
+    family = be.sequential.ConjugateRegression(
+        X[:, 1:], Y, prior_variance=4, noise_shape=3, noise_scale=2, models="full"
+    )
+    return family.prequential()[2]
+
+
+def on_a_grid(log_prior, log_likelihood):
+    """Running log evidence, from a grid's prior weights and a grid-by-observations table."""
+    joint = special.log_softmax(log_prior)[:, None] + np.cumsum(log_likelihood, axis=1)
+    return special.logsumexp(joint, axis=0)
+
+
+def assert_within_error(result, cumulative):
+    assert result.reliable
+    assert np.all(np.abs(result.cumulative - cumulative) < 5 * result.running_mcse + 2e-3)
+    assert result.running_mcse.max() <= 0.05
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_conjugate_regression_is_exact(centred):
+    result, truth = prequential(regression(centred), random_seed=0), exact_regression()
+    assert (result.method, result.kind, result.mcse) == ("conjugate", "exact", 0)
+    np.testing.assert_allclose(result.log_predictive, truth.log_predictive, atol=1e-8)
+    np.testing.assert_allclose(result.expected_log_likelihood, truth.expected_log_likelihood)
+    np.testing.assert_array_equal(result.observed, Y)
+    assert result.data == truth.data
+
+
+def test_particles_match_the_closed_form_with_honest_errors():
+    truth, model = exact_regression(), regression()
+    results = [prequential(model, method="smc", random_seed=seed) for seed in range(4)]
+    scores = [(r.log_predictive - truth.log_predictive) / r.term_mcse for r in results]
+    assert 0.6 < np.std(scores) < 1.6
+    for result in results:
+        assert (result.method, result.kind) == ("smc", "estimate")
+        assert_within_error(result, truth.cumulative)
+        assert mixability_gap(result) == pytest.approx(mixability_gap(truth), rel=0.1)
+
+
+@pytest.mark.parametrize("method", ["auto", "smc"])
+def test_rows_with_equal_times_are_one_step(method):
+    when = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(90)[::-1] // 10, "D")
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 2, 3), 1.5, observed=Y)
+    result = prequential(model, order=when, method=method, random_seed=0)
+    truth = [
+        stats.multivariate_normal.logpdf(Y[-n:], np.full(n, 2), 9 + 2.25 * np.eye(n))
+        for n in range(10, 91, 10)
+    ]
+    assert_within_error(result, truth)
+    first = stats.norm.logpdf(Y[-10:], 2, 1.5).sum() - 10 * 9 / 2.25 / 2
+    assert result.expected_log_likelihood[0] == pytest.approx(first, rel=0.1)
+    np.testing.assert_array_equal(result.observed[:10], Y[-10:])
+
+
+def test_counts_and_categories_side_by_side_are_exact():
+    counts, kinds, group = np.array([3, 0, 7, 2]), np.array([2, 2, 0, 1]), np.array([0, 1, 0, 1])
+    with pm.Model() as model:
+        pm.Poisson("counts", pm.Gamma("rate", 2, 1, shape=2)[group], observed=counts)
+        pm.Categorical("kinds", pm.Dirichlet("p", np.ones(3)), observed=kinds)
+    result = prequential(model, random_seed=0)
+    truth = stats.nbinom.pmf(counts, [2, 2, 5, 2], [1 / 2, 1 / 2, 2 / 3, 2 / 3])
+    assert result.method == "conjugate"
+    np.testing.assert_allclose(np.exp(result.log_predictive), truth * [1 / 3, 2 / 4, 1 / 5, 1 / 6])
+    digammas = special.digamma([2, 1, 3]) @ [3, 1, -1]
+    assert result.expected_log_likelihood[0] == pytest.approx(digammas - 2 - np.log(6))
+
+
+def test_a_vague_prior_and_an_outlier_are_taken_in_fractions():
+    y = np.r_[Y[:15], 14.0, Y[15:25]]
+    with pm.Model() as model:
+        pm.Logistic("y", pm.Laplace("mu", 0, 1e4), 0.5, observed=y)
+    grid = np.linspace(-12, 14, 4001)
+    truth = on_a_grid(0 * grid, stats.logistic.logpdf(y, grid[:, None], 0.5)) + np.log(26 / 2e4)
+    assert_within_error(prequential(model, random_seed=0), truth)
+
+
+def test_unbounded_discrete_parameters_are_moved(monkeypatch):
+    # With no fresh draws allowed, every renewal falls back on Markov moves.
+    monkeypatch.setattr("bayesevidence.sequential.population.IMPORTANCE_UP_TO", -1)
+    y = np.array([9, 12, 8, 11, 10, 13])
+    with pm.Model() as model:
+        pm.Binomial("y", pm.Poisson("n", 30), 0.5, observed=y)
+    result, n = prequential(model, random_seed=0), np.arange(200)
+    assert result.diagnostics["n_moves"] > 0
+    truth = on_a_grid(stats.poisson.logpmf(n, 30), stats.binom.logpmf(y, n[:, None], 0.5))
+    assert_within_error(result, truth)
+
+
+def test_an_observation_that_only_the_far_tail_allows():
+    y = np.array([0.5, 0.9, 0.7, 14.0, 3.0])
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.Exponential("top", 1), observed=y)
+    highest, n = np.maximum.accumulate(y), np.arange(1, 6)
+    truth = np.log(special.expn(n, highest) * highest ** (1.0 - n))
+    assert_within_error(prequential(model, random_seed=0), truth)
+
+
+@pytest.mark.parametrize("kind", ["ar", "walk", "gaussian process"])
+def test_series_are_split_into_conditionals(kind):
+    y, grid = Y[:12], np.linspace(0.5, 3, 2001)[:, None]
+    start, first = pm.Normal.dist(0, 2), np.full(grid.shape, stats.norm.logpdf(y[0], 0, 2))
+    with pm.Model() as model:
+        sigma = pm.Uniform("sigma", 0.5, 3)
+        if kind == "ar":
+            pm.AR("y", [0.3, 0.5], sigma, constant=True, init_dist=start, observed=y)
+            table = np.hstack([first, stats.norm.logpdf(y[1:], 0.3 + 0.5 * y[:-1], grid)])
+        elif kind == "walk":
+            pm.GaussianRandomWalk("y", 0.1, sigma, init_dist=start, observed=y)
+            table = np.hstack([first, stats.norm.logpdf(np.diff(y), 0.1, grid)])
+        else:
+            correlation = 0.6 ** np.abs(np.arange(12) - np.arange(12)[:, None])
+            pm.MvNormal("y", 0, sigma**2 * correlation, observed=y)
+            later = stats.norm.logpdf(y[1:], 0.6 * y[:-1], 0.8 * grid)
+            table = np.hstack([stats.norm.logpdf(y[0], 0, grid), later])
+    assert_within_error(prequential(model, random_seed=0), on_a_grid(0 * grid[:, 0], table))
+
+
+def test_the_prior_is_normalised_and_potentials_are_scored():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Potential("positive", pm.math.switch(mu > 0, 0, -np.inf))
+        pm.Potential("data", pm.logp(pm.Normal.dist(mu), Y[:8]).sum())
+    result = prequential(
+        model, potentials={"positive": "prior", "data": "likelihood"}, random_seed=0
+    )
+    grid = np.arange(0.0005, 8, 0.001)
+    truth = on_a_grid(-(grid**2) / 2, stats.norm.logpdf(Y[:8], grid[:, None]))
+    assert_within_error(result, truth)
+    assert result.observed is None
+
+
+def test_named_models_feed_switching_and_can_be_saved(tmp_path):
+    with pm.Model() as fixed:
+        pm.Normal("y", 1, 1, observed=Y)
+    results = prequential({"fixed": fixed, "regression": regression()}, random_seed=0)
+    np.testing.assert_allclose(results["fixed"].log_predictive, stats.norm.logpdf(Y, 1))
+    assert be.sequential.switch(results).selected == "regression"
+    be.save(results["regression"], tmp_path / "terms.nc")
+    assert be.load(tmp_path / "terms.nc").log_evidence == results["regression"].log_evidence
+
+
+def test_a_mass_is_never_set_against_a_density():
+    with pm.Model() as mass:
+        pm.Poisson("y", 2, observed=[1, 3])
+    with pm.Model() as density:
+        pm.Normal("y", 2, observed=[1, 3])
+    with pytest.raises(be.EvidenceError, match="mass"):
+        prequential({"mass": mass, "density": density})
+    with pytest.raises(be.EvidenceError, match="mass"):
+        be.sequential.switch([prequential(mass), prequential(density)])
+
+
+def test_errors_name_the_cause():
+    with pm.Model() as whole:
+        pm.Multinomial("y", 6, pm.Dirichlet("p", np.ones(3)), observed=[1, 2, 3])
+    with pytest.raises(be.EvidenceError, match="does not split"):
+        prequential(whole)
+    with pm.Model() as impossible:
+        pm.Uniform("y", 0, pm.Uniform("top", 1, 2), observed=[0.5, 0.7, 3.0])
+    for options, message in [
+        ({}, "Observation 3 has zero probability"),
+        ({"method": "bridge"}, "Unknown method"),
+        ({"order": [1, 2]}, "3 rows"),
+        ({"order": {"z": [1, 2, 3]}}, "order names"),
+        ({"order": [1, np.nan, 3]}, "missing"),
+        ({"order": ["9 May", "10 May", "1 June"]}, "numbers, dates"),
+    ]:
+        with pytest.raises(be.EvidenceError, match=message):
+            prequential(impossible, random_seed=0, **options)
