@@ -16,6 +16,8 @@ from bayesevidence.errors import EvidenceError
 from bayesevidence.results.table import ComparisonTable
 
 SCALES = {"medium": 0.5, "wide": 0.5**0.5, "ultrawide": 1.0, "nuisance": 1.0}
+# Below this, a variance's two modes can lie too far apart for one proposal.
+SMALLEST_SCALE = 0.005
 MAX_MODELS = 10_000
 DOUBTFUL_MCSE = 0.01
 
@@ -70,7 +72,7 @@ def anova(
         Pass it to `inclusion` for each term's Bayes factor.
     """
     scales = [
-        inputs.number(inputs.prior_scale(value, named, name), name)
+        inputs.number(inputs.prior_scale(value, named, name), name, above=SMALLEST_SCALE)
         for name, value, named in [
             ("scale", scale, SCALES),
             ("scale_random", scale_random, SCALES),

@@ -10,8 +10,8 @@ from scipy.stats import qmc
 
 from bayesevidence.errors import EvidenceError
 
-REPLICATES = 16
-FIRST_POINTS, MAX_POINTS = 2**8, 2**14
+REPLICATES = 32
+FIRST_POINTS, MAX_POINTS = 2**8, 2**13
 BITS = 30
 # Slices stop this many nats below the peak.
 DEPTH = 16.0
@@ -55,14 +55,17 @@ def integrate(
         log_prior = -(log_g + scales**2 / g).sum(axis=1) / 2
         return log_bf(g) + log_prior + np.log(scales / np.sqrt(2 * np.pi)).sum()
 
-    mode, covariance = _mode(log_density, 2 * np.log(scales))
+    # A narrow prior and a large effect make two modes, so climb from both sides.
+    starts = [2 * np.log(scales)] + [np.zeros(len(scales))] * bool(scales.min() < 0.25)
+    peaks = [_mode(log_density, start) for start in starts]
+    mode, covariance = max(peaks, key=lambda peak: log_density(peak[0][None])[0])
     # Tightly known variances go first, so that the others' long tails lie along their own axes.
     order = np.argsort(np.diag(covariance))
     axes = np.empty_like(covariance)
     axes[:, order] = np.linalg.cholesky(covariance[np.ix_(order, order)]).T
     slices = [_slice(log_density, mode, axis) for axis in axes]
     shifts = rng.integers(2**BITS, size=(len(mode), REPLICATES, 1))
-    log_sums, used = np.full(REPLICATES, -np.inf), 0
+    log_sums, used, mcse = np.full(REPLICATES, -np.inf), 0, 0.0
     while True:
         points = _sobol(len(mode), max(2 * used, FIRST_POINTS))[:, None, used:]
         uniform = ((points ^ shifts) + 0.5) / 2**BITS
@@ -72,7 +75,8 @@ def integrate(
         log_sums = np.logaddexp(log_sums, logsumexp(log_weights, axis=1))
         used += points.shape[-1]
         log_mean = logsumexp(log_sums) - np.log(REPLICATES)
-        mcse = np.exp(log_sums - log_mean).std(ddof=1) / np.sqrt(REPLICATES)
+        # Doubling at best halves the error; a larger fall is luck, and no reason to stop.
+        mcse = max(np.exp(log_sums - log_mean).std(ddof=1) / np.sqrt(REPLICATES), mcse / 2)
         if mcse <= tolerance or used >= MAX_POINTS:
             return float(log_mean - np.log(used) + np.linalg.slogdet(axes)[1]), float(mcse)
 
@@ -114,8 +118,10 @@ def _mode(log_density: LogDensity, start: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _slice(log_density: LogDensity, mode: np.ndarray, axis: np.ndarray) -> _Slice:
     nodes = 2.5 * np.sinh(np.linspace(-2, 2.8, 41))
-    reach = nodes * axis[np.abs(axis).argmax()]
-    nodes = nodes[np.abs(reach) < 24]
+    main = np.abs(axis).argmax()
+    # Also cross the whole range in which a second mode could lie.
+    across = (np.arange(-14, 6, 0.5) - mode[main]) / axis[main]
+    nodes = np.union1d(nodes[np.abs(nodes * axis[main]) < 24], across)
     heights = log_density(mode + nodes[:, None] * axis)
     heights -= heights.max()
     kept = np.flatnonzero(heights > -DEPTH)

@@ -47,11 +47,15 @@ def given_g(data, kernels, g):
     return -(np.linalg.slogdet(covariance)[1] + len(y) * np.log(squares)) / 2
 
 
-def by_quadrature(data, kernels, scales):
-    axis = np.arange(-7, 14, 0.7)
+LOG_G = np.arange(-7, 14, 0.7)
+
+
+def by_quadrature(data, kernels, scales, axis=LOG_G):
     log_g = np.array(list(product(axis, repeat=len(scales))))
     prior = stats.invgamma(0.5, scale=np.square(scales) / 2).logpdf(np.exp(log_g)) + log_g
-    return special.logsumexp(given_g(data, kernels, np.exp(log_g)) + (prior + np.log(0.7)).sum(1))
+    return special.logsumexp(
+        given_g(data, kernels, np.exp(log_g)) + (prior + np.log(axis[1] - axis[0])).sum(1)
+    )
 
 
 @pytest.mark.parametrize("dropped", [[], [0, 1, 8, 20]])
@@ -103,6 +107,14 @@ def test_two_levels_are_a_t_test():
     data = simulate().iloc[3:]
     truth = ttest(*(group["y"] for _, group in data.groupby("b"))).log_bf
     assert anova("y ~ b", data, random_seed=0)["log_bf_null"]["b"] == pytest.approx(truth, abs=5e-4)
+
+
+@pytest.mark.parametrize("effect", [0, 1, 1.5, 2, 30])
+def test_a_narrow_prior_with_two_modes(effect):
+    data = simulate().assign(y=lambda d: d.y + effect * (d.a == "a1"))
+    truth = by_quadrature(data, [kernel(data, ["a"])], [0.006], np.arange(-15, 20, 0.2))
+    table = anova("y ~ a", data, scale=0.006, random_seed=0)
+    assert table["log_bf_null"]["a"] == pytest.approx(truth, abs=0.002)
 
 
 def test_errors_cover_the_truth():
