@@ -20,3 +20,15 @@ from .comparison.groups import GroupComparison as GroupComparison
 from .comparison.incomplete import IncompleteError as IncompleteError
 from .comparison.incomplete import Interrupted as Interrupted
 from .models.bambi_terms import drop_terms as drop_terms
+from .comparison.averaging import average as average
+from .comparison.point_null import PointNull as PointNull
+from .comparison.point_null import point_null as point_null
+from .comparison.recovery import recovery as recovery
+from .comparison.recovery_result import Recovery as Recovery
+from .comparison.restricted import Restricted as Restricted
+from .comparison.restricted import restricted as restricted
+from .comparison.sensitivity import sensitivity as sensitivity
+from .comparison.subjects import SubjectEvidences as SubjectEvidences
+from .comparison.subjects import subject_evidences as subject_evidences
+from .criteria.table import compare_criteria as compare_criteria
+from .criteria.type_two import empirical_bayes as empirical_bayes

@@ -9,7 +9,7 @@ import pymc as pm
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph.basic import Variable as Symbol
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 
 from bayesevidence.errors import EvidenceError
 from bayesevidence.graph import expr as ex
@@ -83,6 +83,12 @@ class Reading:
             model[name]: ex.constant(np.asarray(value, model[name].dtype))
             for name, value in data.items()
         }
+        for name, value in data.items():
+            # As in pm.set_data, a dimension follows the data that carry it.
+            dims = model.named_vars_to_dims.get(name, ())
+            for dim, length in zip(dims, np.shape(value), strict=False):
+                if dim is not None:
+                    self._data[model.dim_lengths[dim]] = ex.constant(length)
         starts = self._initial_values()
         self.start = np.nan_to_num(
             np.concatenate([np.zeros(0), *map(np.ravel, starts)]), posinf=0.0, neginf=0.0
@@ -116,7 +122,14 @@ class Reading:
         self._rng = np.random.default_rng(0)
 
     def _initial_values(self) -> list[np.ndarray]:
-        translate = Translator(self._data, np.zeros(0), np.random.default_rng(0))
+        # PyMC's graph of initial values holds copies of the pm.Data, which share their storage.
+        stored = {id(v.container): e for v, e in self._data.items() if hasattr(v, "container")}
+        copies = {
+            var: stored[id(var.container)]
+            for var in (graph_inputs(self.symbols.initial) if stored else ())
+            if id(getattr(var, "container", None)) in stored
+        }
+        translate = Translator(self._data | copies, np.zeros(0), np.random.default_rng(0))
         try:
             return translate.evaluate([translate(each) for each in self.symbols.initial])
         except RandomGraphError:
@@ -153,6 +166,9 @@ class Reading:
             family=families.family(rv),
             values=self.translate(rv).data,
             discrete=families.is_discrete(rv),
+            trials=self.translate(families.parameters(rv)[0]).facts.high
+            if families.family(rv) in ("Binomial", "Multinomial")
+            else 0,
         )
 
     @cached_property

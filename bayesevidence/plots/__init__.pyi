@@ -10,3 +10,11 @@ from .sequential import plot_convexity_test as plot_convexity_test
 from .sequential import plot_safe_bayes as plot_safe_bayes
 from .sequential import plot_switch as plot_switch
 from .sic import plot_penalty_path as plot_penalty_path
+from .averaging import plot_average as plot_average
+from .hypotheses import plot_point_null as plot_point_null
+from .hypotheses import plot_restricted as plot_restricted
+from .recovery import plot_recovery as plot_recovery
+from .sensitivity import plot_sensitivity as plot_sensitivity
+from .criteria import plot_criteria as plot_criteria
+from .criteria import plot_empirical_bayes as plot_empirical_bayes
+from .criteria import plot_linear_model_check as plot_linear_model_check

@@ -1,0 +1,236 @@
+"""The probability that a target gives to a region, however small it is.
+
+A common region is counted in draws. A rare one gets an integral of its own: particles are
+tempered from a wide distribution, inside the region throughout, and a mixture fitted to them is
+the proposal for importance sampling.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesevidence.backends import auto, importance, smc
+from bayesevidence.backends.draws import Draws
+from bayesevidence.backends.finish import finished
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.mixture import Mixture
+from bayesevidence.backends.moves import Mover
+from bayesevidence.backends.weights import normalised
+from bayesevidence.errors import EvidenceError
+from bayesevidence.graph.expr import Call, Expr
+from bayesevidence.structure.integrand import Integrand, Reduction, log_sum
+
+N_PILOT = 4096
+N_BLOCKS = 64
+MAX_STORED = 2**23  # Numbers in one set of draws.
+MAX_LEVELS = 60
+
+
+@dataclass(frozen=True)
+class Region:
+    """A set of points.
+
+    Attributes
+    ----------
+    sources
+        The inputs that decide whether a point is inside.
+    test
+        For each point, whether it is inside, and a guess at how far outside it is.
+    """
+
+    sources: int
+    test: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Probability:
+    log_value: float
+    mcse: float
+    method: str
+    warnings: tuple[str, ...] = ()
+
+
+class EmptyRegionError(EvidenceError):
+    """No point with a positive density was found in the region."""
+
+
+def probability(job: Job, region: Region, draw: Callable[[Job, int], Draws]) -> Probability:
+    """The share of the job's target that lies in the region. `draw` draws from that target."""
+    wanted = job.target_error / 3
+    pilot = draw(job, N_PILOT)
+    counted = _counted(pilot, region)
+    needed = 1.3 * N_PILOT * (counted.mcse / wanted) ** 2
+    cap = min(MAX_STORED * job.effort / job.target.dim, job.affordable(2), 2**18 * job.effort)
+    if counted.mcse > wanted and needed < cap:
+        counted = _counted(draw(job, math.ceil(needed)), region)
+    if counted.mcse < 1.3 * wanted and not counted.warnings:
+        return counted
+    try:
+        integrated = _integrated(job, region, pilot.resampled(N_PILOT, job.rng))
+    except UnsuitableError:
+        if counted.mcse == math.inf:
+            raise
+        return _counted(draw(job, max(int(cap), N_PILOT)), region)
+    return min(counted, integrated, key=lambda p: (p.mcse > 0.3, bool(p.warnings), p.mcse))
+
+
+def _counted(draws: Draws, region: Region) -> Probability:
+    weights, inside = normalised(draws.log_weights), region.test(draws.points)[0]
+    share = min(float(weights @ inside), 1.0)
+    if np.count_nonzero(weights * inside) < 30:
+        return Probability(-math.inf, math.inf, "counting draws")
+    # Blocks of neighbours allow for repeated and autocorrelated draws.
+    blocks = [part.sum() for part in np.array_split(weights * (inside - share), N_BLOCKS)]
+    error = math.hypot(*blocks, weights @ weights) / share
+    return Probability(math.log(share), error, "counting draws", draws.warnings)
+
+
+class Walled(Integrand):
+    """An integrand that is zero outside a region."""
+
+    def __init__(self, reduction: Reduction, region: Region) -> None:
+        super().__init__(reduction)
+        self.region = region
+
+    @property
+    def has_gradient(self) -> bool:
+        return False
+
+    def test(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chunks = np.array_split(theta, 1 + len(theta) * self.target.dim // MAX_STORED)
+        inside, shortfall = zip(*(self.region.test(self.embed(c)) for c in chunks), strict=True)
+        return np.concatenate(inside), np.concatenate(shortfall)
+
+    def raw(self, theta: np.ndarray) -> np.ndarray:
+        values, inside = np.full(len(theta), -np.inf), self.test(theta)[0]
+        values[inside] = super().raw(theta[inside])
+        return values
+
+
+def _summed(job: Job, region: Region) -> Estimate:
+    """With the region as a term of the density, which suits variables that are summed over."""
+    target = job.target
+    tested = [each for each in target.variables if each.input.sources & region.sources]
+
+    def log_indicator(*values: np.ndarray) -> np.ndarray:
+        lead = np.broadcast_shapes(*(each.shape[:2] for each in values))
+        points = np.tile(target.start, (*lead, 1))
+        for variable, value in zip(tested, values, strict=True):
+            points[..., variable.input.data] = value.reshape(*value.shape[:2], -1)
+        return np.where(region.test(points.reshape(-1, target.dim))[0], 0.0, -np.inf).reshape(lead)
+
+    term = Expr("call", [each.input for each in tested], (), data=Call(log_indicator))
+    inside = replace(target, penalties=target.penalties | {"the region": term})
+    return auto.estimate(replace(job, target=inside, chains=None, sample=None))
+
+
+def _walled(job: Job, region: Region) -> Job:
+    """The job inside the region, with whatever the region ignores still integrated out."""
+    target = job.target
+    tested = [each for each in target.variables if each.input.sources & region.sources]
+    # A term that the search for structure cannot see into keeps these variables outside it.
+    opaque = Call(lambda *values: np.zeros(values[0].shape[:2]))
+    pin = Expr("call", [each.input for each in tested], (), data=opaque)
+    pinned = replace(target, penalties=target.penalties | {"the region": pin})
+    walled = replace(job, target=pinned, chains=None, sample=None)
+    reduction = walled.integrand.reduction
+    if any(np.isin(each.coordinates, reduction.inner).any() for each in tested):
+        reduction = Reduction(pinned)
+    walled.integrand = Walled(reduction, region)
+    return walled
+
+
+class Wide(smc.Base):
+    """The prior's spread mixed with the target's own at several scales.
+
+    `draw` gives only points inside the region.
+    """
+
+    SCALES = (1.0, 3.0, 10.0, 100.0)
+
+    def __init__(self, job: Job, typical: np.ndarray) -> None:
+        super().__init__(job)
+        assert isinstance(job.integrand, Walled)
+        self.integrand, self.near = job.integrand, None
+        if not self.discrete.any():
+            fit, k = Mixture.covering(typical, 1, job.rng), len(self.SCALES)
+            frames = np.multiply.outer(self.SCALES, fit.frames[0])
+            self.near = Mixture(np.repeat(fit.centres, k, 0), frames, np.full(k, 1 / k))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        far = super().log_density(points)
+        if self.near is None:
+            return far
+        return log_sum(np.array([far, self.near.log_density(points)]), 0) - math.log(2)
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        points = super().draw(8 * n, rng)
+        if self.near is not None:
+            points[::2] = self.near.draw(4 * n, rng)
+        mover, level = Mover(self.discrete, rng), math.inf
+
+        def shortfall(theta: np.ndarray) -> np.ndarray:
+            inside, distance = self.integrand.test(theta)
+            return np.where(inside, 0.0, np.nan_to_num(distance, nan=np.inf) + 1e-300)
+
+        def within_level(theta: np.ndarray) -> np.ndarray:
+            return np.where(shortfall(theta) <= level, self.log_density(theta), -np.inf)
+
+        # Subset simulation: keep the nearest points, spread them out, and repeat.
+        for _ in range(MAX_LEVELS):
+            distances = shortfall(points)
+            previous, level = level, float(np.sort(distances)[n // 5])
+            if level >= previous or (level and level == distances.max()):
+                level = 0.0  # The guide leads no closer, but some points may be inside.
+            kept = np.flatnonzero(distances <= level)
+            if not kept.size:
+                break
+            points = mover.move(points[np.resize(rng.permutation(kept), n)], within_level)
+            if not level:
+                if np.isfinite(self.integrand(points)).any():
+                    return points
+                break
+        raise EmptyRegionError("No point of the region has a positive density.")
+
+
+def _sampled(job: Job, region: Region, typical: np.ndarray) -> Estimate:
+    walled = _walled(job, region)
+    integrand, d = walled.integrand, walled.integrand.dim
+    if d > auto.IMPORTANCE_UP_TO:
+        raise UnsuitableError(
+            f"The region is rare, and {d:,} parameters remain to integrate over, which is more "
+            f"than {auto.IMPORTANCE_UP_TO}. Make the compared elements variables of their own."
+        )
+    typical = typical[:, integrand.coordinates]
+
+    @finished
+    def inside(walled: Job) -> Estimate:
+        n = int(min(max(walled.affordable(10) / 200, 50 * d, 500), max(2000, 200 * d)))
+        walled.calibrate(typical[:6])
+        with np.errstate(all="ignore"):
+            points = smc.run(walled, Wide(walled, typical), n).points
+        walled.calibrate(points[:6])
+        proposal = Mixture.covering(points, max(1, min(n // (d * d + 40 * d), 8)), walled.rng)
+        return importance.integrate(walled, proposal)
+
+    return smc.estimate(walled) if integrand.discrete.any() else inside(walled)
+
+
+def _integrated(job: Job, region: Region, typical: np.ndarray) -> Probability:
+    discrete = all(v.support for v in job.target.variables if v.input.sources & region.sources)
+    try:
+        part = _summed(job, region) if discrete else _sampled(job, region, typical)
+    except EvidenceError as error:
+        if "zero or undefined" not in str(error):
+            raise
+        raise EmptyRegionError(str(error)) from error
+    whole = auto.estimate(job)
+    doubts = (*part.warnings, *whole.warnings)
+    return Probability(
+        min(float(part.log_evidence - whole.log_evidence), 0.0),
+        math.hypot(part.mcse, whole.mcse),
+        "integrating over the region",
+        tuple(each for each in doubts if not each.startswith("The cap on effort")),
+    )

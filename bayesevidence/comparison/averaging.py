@@ -1,0 +1,313 @@
+"""Average parameters and predictions over models, by posterior model probability."""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesevidence.backends.draws import posterior_draws
+from bayesevidence.comparison.arguments import check_models, model_and_fit
+from bayesevidence.comparison.compare import compare
+from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed
+from bayesevidence.comparison.settings import Settings, check_count, warn_of
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.evidence import Evidence
+from bayesevidence.results.fingerprint import same_values
+from bayesevidence.results.table import ComparisonTable
+from bayesevidence.structure.integrand import listed
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+MAX_DRAWS = 10**6
+
+
+def average(
+    models: Mapping[Any, Any],
+    table: ComparisonTable | None = None,
+    *,
+    var_names: Collection[str] | str | None = None,
+    zero: Collection[str] | str = (),
+    predict: bool = True,
+    new_data: Any = None,
+    draws: int = 4000,
+    random_seed: Seed = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Draw parameters and predictions from the mixture of the models' posteriors.
+
+    Parameters
+    ----------
+    models : mapping
+        From names to PyMC or Bambi models, or ``(model, idata)`` pairs whose draws are used.
+    table : ComparisonTable, optional
+        Their comparison, matched by name. By default they are compared with equal priors.
+    var_names : list of str, optional
+        The parameters to average. By default, all but Deterministics with a value for each row.
+    zero : list of str
+        Parameters that are zero in a model that omits them. Any other is averaged over the
+        models that have it. Labelled vectors are matched element by element.
+    predict : bool
+        Whether to draw predictions.
+    new_data : mapping or DataFrame, optional
+        Inputs to predict at: values of `pm.Data` by name, or columns for Bambi models.
+    draws : int
+    random_seed : int or Generator, optional
+    **options
+        `method`, `target_error`, `potentials`, `marginalize` and `effort`, as in `evidence`.
+
+    Returns
+    -------
+    xarray.DataTree
+        ArviZ's groups `posterior`, `observed_data` and `posterior_predictive`, or `predictions`
+        given `new_data`. `best_posterior_predictive` or `best_predictions` holds those of the most
+        probable model alone. `models` has the weights, `sample_stats` each draw's model, and
+        `inclusion` the posterior probability of the models that have each parameter.
+
+    Examples
+    --------
+    >>> mix = average({"line": line, "flat": flat}, zero="slope")  # doctest: +SKIP
+    >>> mix.posterior["slope"].mean()  # doctest: +SKIP
+    """
+    from bayesevidence.models import simulation
+
+    check_models(models)
+    check_count("draws", draws, MAX_DRAWS)
+    if finished := [name for name, entry in models.items() if isinstance(entry, Evidence)]:
+        raise EvidenceError(f"Averaging needs the models themselves, but {finished} are results.")
+    settings, seed = Settings.of(options), root_seed(random_seed)
+    if table is None:
+        table = compare(models, random_seed=seed, progressbar=False, **options)
+    _check_table(table, models)
+    # The table's order, so that the order of `models` cannot change the draws.
+    rngs = dict(
+        zip(table.index, map(np.random.default_rng, child_seeds(seed, len(table))), strict=True)
+    )
+    problems = {name: settings.read(model_and_fit(models[name])[0], rngs[name]) for name in rngs}
+    _check_unchanged(problems, table)
+    chosen = _chosen_names(problems, var_names)
+    zero = [zero] if isinstance(zero, str) else list(zero)
+    if unknown := [name for name in zero if not any(name in each for each in chosen.values())]:
+        raise EvidenceError(f"`zero` names {unknown}, which are not among the averaged parameters.")
+
+    log_weight, best = table.log_weight, table.log_weight.idxmax()
+    points, doubts = {}, []
+    for name, problem in problems.items():
+        fit = model_and_fit(models[name])[1]
+        points[name], found = _points(problem, fit, draws, settings, rngs[name])
+        doubts += [f"{name}: {text}" for text in found]
+    # With Gumbel noise added, the highest of any subset of models is a draw from that subset.
+    noise = np.random.default_rng(seed).gumbel(size=(draws, len(table)))
+    scores = pd.DataFrame(noise + log_weight.to_numpy(), columns=table.index)
+    source = scores.to_numpy().argmax(1)
+    values = {n: simulation.parameter_draws(problems[n], points[n], chosen[n]) for n in problems}
+    posterior, inclusion, notes = _mixed_parameters(values, scores, table["weight"], zero)
+    groups = {
+        "posterior": posterior,
+        "sample_stats": xr.Dataset({"model": ("draw", np.array(table.index, str)[source])}),
+    }
+    observed = simulation.observed(problems[best])
+    if predict or new_data is not None:
+        group = "posterior_predictive" if new_data is None else "predictions"
+        groups[group], groups[f"best_{group}"] = _mixed_predictions(
+            problems, points, source, best, new_data, rngs
+        )
+    index = {"draw": np.arange(draws)}
+    groups = {k: v.assign_coords(index).expand_dims(chain=[0]) for k, v in groups.items()}
+    weights = pd.DataFrame(table).filter(["weight", "weight_mcse"]).set_axis(table.index.map(str))
+    groups |= {"observed_data": observed, "inclusion": inclusion}
+    tree = xr.DataTree.from_dict(groups | {"models": weights.rename_axis("model").to_xarray()})
+    unsure = [f"The weight of {n} is doubtful." for n in table.index[table["warning"]]]
+    tree.attrs = {
+        "best": str(best),
+        "notes": notes,
+        "warnings": doubts + unsure,
+        "random_seed": seed,
+    }
+    warn_of(doubts)
+    return tree
+
+
+def _check_table(table: Any, models: Mapping[Any, Any]) -> None:
+    if not isinstance(table, ComparisonTable):
+        raise EvidenceError(f"`table` must be what compare returned, not a {type(table).__name__}.")
+    if set(table.index) != set(models):
+        raise EvidenceError(
+            f"The table has the models {list(table.index)}, but `models` has {list(models)}. They "
+            "are matched by name."
+        )
+    if not np.isclose(table["weight"].sum(), 1):
+        raise EvidenceError(
+            "The table's weights do not sum to one. To average some of the models, compare those."
+        )
+
+
+def _check_unchanged(problems: Mapping[Any, "Problem"], table: ComparisonTable) -> None:
+    """A table of other models, or of these with other data, has the wrong weights."""
+    for name, evidence in (table.evidences or {}).items():
+        problem, transformed = problems.get(name), any("Jacobian" in n for n in evidence.notes)
+        if problem is None or not evidence.priors or evidence.data is None:
+            continue
+        same_data = transformed or evidence.data == problem.fingerprint
+        if not same_data or evidence.priors != problem.reading.priors():
+            raise EvidenceError(
+                f"The table's {name!r} had other data or priors than this model. Compare again."
+            )
+
+
+def _chosen_names(problems: Mapping[Any, "Problem"], var_names: Any) -> dict[Any, list[str]]:
+    from bayesevidence.models.labels import expression, parameter_names
+
+    names = {key: parameter_names(problem) for key, problem in problems.items()}
+    if var_names is None:
+        wanted = set().union(*names.values())
+        for problem in problems.values():
+            rows = {each.log_likelihood.shape[:1] for each in problem.target.observations} - {()}
+            derived = [each.name for each in problem.model.deterministics]
+            wanted -= {name for name in derived if expression(problem, name).shape[:1] in rows}
+        wanted |= {each.name for problem in problems.values() for each in problem.target.variables}
+    else:
+        wanted = {var_names} if isinstance(var_names, str) else set(var_names)
+        if unknown := wanted.difference(*names.values()):
+            raise EvidenceError(f"No model has a parameter named {sorted(unknown)}.")
+    return {key: [name for name in own if name in wanted] for key, own in names.items()}
+
+
+def _points(
+    problem: "Problem", fit: Any, n: int, settings: Settings, rng: np.random.Generator
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Equally weighted posterior points in random order, and any reasons to doubt them."""
+    from bayesevidence.backends.bridge import convergence
+
+    job = settings.job(problem, rng, target=problem.target)
+    if fit is None:
+        found = posterior_draws(job, 2 * n)
+        return found.resampled(n, rng), found.warnings
+    chains = problem.chains(fit)
+    points = np.concatenate(list(chains.points))
+    faults = convergence(job, chains)[1] if chains.points.shape[1] >= 4 else ()
+    return points[np.resize(rng.permutation(len(points)), n)], tuple(faults)
+
+
+def _mixed_parameters(
+    values: Mapping[Any, xr.Dataset], scores: pd.DataFrame, weight: pd.Series, zero: list[str]
+) -> tuple[xr.Dataset, xr.Dataset, list[str]]:
+    """Each element's draws from the best-scoring model that has it, and those models' weight."""
+    mixed, inclusion, notes = {}, {}, []
+    for name in dict.fromkeys(str(name) for each in values.values() for name in each):
+        owners = {key: each[name] for key, each in values.items() if name in each}
+        aligned = dict(zip(owners, _aligned(name, owners), strict=True))
+        template = next(iter(aligned.values()))
+        result, top = xr.full_like(template, np.nan, float), xr.DataArray(-np.inf)
+        share, everywhere = xr.zeros_like(template.isel(draw=0), float), True
+        for key in values:
+            own = aligned.get(key, xr.full_like(template, np.nan, float))
+            has = own.notnull().any("draw")
+            share, everywhere = share + weight[key] * has, everywhere and bool(has.all())
+            score = xr.DataArray(scores[key].to_numpy(), dims="draw")
+            wins = (score > top) & (has | (name in zero))
+            result, top = result.where(~wins, own.where(has, 0.0)), xr.where(wins, score, top)
+        mixed[name], inclusion[name] = result, share
+        if not everywhere:
+            notes.append(
+                f"{name} counts as zero in models that omit it."
+                if name in zero
+                else f"{name} is averaged over the models that have it "
+                f"({listed([str(key) for key in owners])}), so it is conditional on being present."
+            )
+    return _joined(mixed), _joined(inclusion), notes
+
+
+def _aligned(name: str, owners: Mapping[Any, xr.DataArray]) -> tuple[xr.DataArray, ...]:
+    """One parameter's draws in each model, over the union of their labels."""
+    arrays = list(owners.values())
+    first = arrays[0]
+    try:
+        if any(set(each.dims) != set(first.dims) for each in arrays):
+            raise ValueError
+        if any(
+            each.sizes != first.sizes and set(each.indexes) != set(first.indexes) for each in arrays
+        ):
+            raise ValueError
+        return xr.align(*(each.transpose(*first.dims) for each in arrays), join="outer")
+    except ValueError:
+        sizes = {key: dict(each.isel(draw=0).sizes) for key, each in owners.items()}
+        raise EvidenceError(
+            f"{name} differs in shape between the models ({sizes}). Give it the same `dims` with "
+            "labels, so that its elements can be matched, or leave it out of `var_names`."
+        ) from None
+
+
+def _joined(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:
+    """A Dataset with no padding: a dimension that differs between variables is renamed."""
+    joined = xr.Dataset()
+    for name, array in arrays.items():
+        clashes = [d for d in array.dims if d in joined.dims and not array[d].equals(joined[d])]
+        joined[name] = array.rename({dim: f"{name}_{dim}" for dim in clashes})
+    return joined
+
+
+def _mixed_predictions(
+    problems: Mapping[Any, "Problem"],
+    points: Mapping[Any, np.ndarray],
+    source: np.ndarray,
+    best: Any,
+    new_data: Any,
+    rngs: Mapping[Any, np.random.Generator],
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """The mixture's predictions, and the best model's."""
+    from bayesevidence.models import bambi_models, simulation
+    from bayesevidence.models.template import data_names
+
+    if new_data is not None:
+        if not isinstance(new_data, Mapping | pd.DataFrame) or not len(new_data):
+            raise EvidenceError("`new_data` must map the names of inputs to their new values.")
+        known = {name for problem in problems.values() for name in data_names(problem.model)}
+        any_bambi = any(bambi_models.is_bambi(each.source) for each in problems.values())
+        unknown = [name for name in new_data if name not in known]
+        # A table may have other columns too, but every name in a mapping was meant.
+        spare = new_data.shape[1] - 1 if isinstance(new_data, pd.DataFrame) else 0
+        if not any_bambi and len(unknown) > spare:
+            raise EvidenceError(
+                f"No model has a pm.Data named {unknown}. Theirs are {sorted(known)}."
+            )
+    reference = simulation.observed(problems[best])
+    alone = simulation.predictions(problems[best], points[best], new_data, rngs[best])
+    mixed = {str(name): each.to_numpy() for name, each in alone.items()}
+    for place, (key, problem) in enumerate(problems.items()):
+        names = _matching_outcomes(key, simulation.observed(problem), best, reference)
+        if key == best:
+            continue
+        # Even a model that no draw chose is tried once, so that errors do not depend on luck.
+        rows = np.flatnonzero(source == place)
+        own = simulation.predictions(problem, points[key][[0, *rows]], new_data, rngs[key])
+        for name, common in names.items():
+            if own[name].shape[1:] != mixed[common].shape[1:]:
+                raise EvidenceError(
+                    f"{key!r} predicts the shape {own[name].shape[1:]}, but {best!r} predicts "
+                    f"{mixed[common].shape[1:]}. Give every model's inputs in `new_data`."
+                )
+            mixed[common] = mixed[common].astype(np.result_type(mixed[common], own[name].dtype))
+            mixed[common][rows] = own[name][1:]
+    return alone.copy(data=mixed), alone
+
+
+def _matching_outcomes(key: Any, own: xr.Dataset, best: Any, reference: xr.Dataset) -> dict:
+    """The best model's name for each of a model's observed variables."""
+    names = {name: name for name in own}
+    if len(own) == len(reference) == 1:
+        names = dict(zip(own, reference, strict=True))
+    if set(names.values()) != set(reference) or not all(
+        own[name].shape == reference[common].shape
+        and same_values(
+            np.ravel(own[name]).astype(float), np.ravel(reference[common]).astype(float)
+        )
+        for name, common in names.items()
+    ):
+        raise EvidenceError(
+            f"{key!r} and {best!r} do not observe the same values in the same order under the same "
+            "names, so their predictions cannot be mixed. Align them, or pass predict=False."
+        )
+    return names

@@ -1,0 +1,194 @@
+"""Simulate from each model and compare: can this design tell the models apart?"""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayesevidence.backends.draws import prior_draws
+from bayesevidence.comparison.arguments import check_models, check_names, prior_probabilities
+from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
+from bayesevidence.comparison.recovery_result import Recovery
+from bayesevidence.comparison.settings import Settings, check_count, pooled_doubts, warn_of
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.bayes_factor import ratio_kind
+from bayesevidence.results.evidence import Evidence
+
+if TYPE_CHECKING:
+    from bayesevidence.models.template import Template
+
+MAX_SIMULATIONS = 100_000
+MAX_ROWS = 10**8
+
+
+def recovery(
+    models: Mapping[Any, Any],
+    n: int | Sequence[int] | None = None,
+    *,
+    simulations: int = 100,
+    threshold: float = 10.0,
+    prior_probs: Mapping[Any, float] | None = None,
+    generators: Mapping[Any, Any] | None = None,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> Recovery:
+    """Model recovery and Bayes factor design analysis.
+
+    Data sets are drawn from each model's prior predictive distribution, and every model is
+    integrated on each. The values that the models observe are only placeholders.
+
+    Parameters
+    ----------
+    models : mapping
+        From names to PyMC or Bambi models or, given `n`, to functions from a sample size to one.
+    n : int or list of int, optional
+        The sample sizes.
+    simulations : int
+        Data sets for each true model and sample size.
+    threshold : float
+        The Bayes factor that counts as compelling.
+    prior_probs : mapping, optional
+        Each model's prior probability. Equal by default.
+    generators : mapping, optional
+        Models, or functions, to simulate from in place of those of the same name, such as one
+        with the effect fixed at the smallest size of interest.
+    executor : concurrent.futures.Executor, optional
+        Where to integrate. The numbers do not depend on it.
+    random_seed : int or Generator, optional
+    progressbar : bool
+    **options
+        `method`, `target_error`, `potentials`, `marginalize` and `effort`, as in `evidence`.
+
+    Raises
+    ------
+    IncompleteError
+        If some fail. Its `finished` maps (n, truth, simulation, model) to the other results.
+
+    Examples
+    --------
+    >>> recovery({"effect": effect, "null": null}, n=[20, 80]).design  # doctest: +SKIP
+    """
+    check_models(models)
+    if len(models) < 2:
+        raise EvidenceError("Recovery needs at least two models.")
+    if generators is not None:
+        check_models(generators)
+        check_names(generators, list(models), "generators")
+    check_count("simulations", simulations, MAX_SIMULATIONS)
+    if not isinstance(threshold, numbers.Real) or not 1 < threshold < math.inf:
+        raise EvidenceError(f"`threshold` is a Bayes factor above 1, not {threshold!r}.")
+    prior = prior_probabilities(prior_probs, list(models))
+    settings, seed = Settings.of(options), root_seed(random_seed)
+    sizes: list[Any] = [None] if n is None else np.unique(n).tolist() or [0]
+    for size in sizes if n is not None else ():
+        check_count("n", size, MAX_ROWS)
+
+    jobs, doubts, shown = {}, [], []
+    for size, child in zip(sizes, child_seeds(seed, len(sizes)), strict=True):
+        rng = np.random.default_rng(child)
+        fitted = {name: _template(name, each, size, settings) for name, each in models.items()}
+        own = {name: _template(name, g, size, settings) for name, g in (generators or {}).items()}
+        shown.append(size or next(iter(fitted.values())).problem.target.n_observations)
+        for truth, source in (fitted | own).items():
+            names = {name: _outcomes(truth, source, name, each) for name, each in fitted.items()}
+            data, found = _simulated(source, simulations, settings, rng)
+            doubts += [f"{truth}: {text}" for text in found]
+            for i, name in ((i, name) for i in range(simulations) for name in fitted):
+                values = {theirs: data[ours][i] for ours, theirs in names[name].items()}
+                arguments = (fitted[name], values, settings, int(rng.integers(2**63)))
+                jobs[shown[-1], truth, i, name] = partial(_evidence, *arguments)
+    results = run_jobs(jobs, executor=executor, progressbar=progressbar, description="Simulations")
+
+    labels = [str(name) for name in models]
+    coords = {"n": shown, "truth": labels, "simulation": range(simulations), "model": labels}
+    shape = [len(each) for each in coords.values()]
+    fields = {
+        field: (list(coords), np.reshape([getattr(ev, field) for ev in results.values()], shape))
+        for field in ("log_evidence", "mcse", "reliable")
+    }
+    result = Recovery(
+        runs=xr.Dataset(fields, coords).assign(prior=("model", prior)),
+        threshold=float(threshold),
+        from_priors=not generators,
+        kind=ratio_kind(each.kind for each in results.values()),
+        warnings=(*doubts, *pooled_doubts(results)),
+        random_seed=seed,
+    )
+    warn_of(result.warnings)
+    return result
+
+
+def _template(name: Any, source: Any, size: int | None, settings: Settings) -> "Template":
+    from bayesevidence.models.simulation import outcomes_used_as_inputs
+    from bayesevidence.models.template import Template, is_model
+
+    is_builder = callable(source) and not is_model(source)
+    if is_builder == (size is None):
+        raise EvidenceError(
+            f"Give `n` together with functions from a sample size to a model, or models alone. "
+            f"{name!r} is {'a' if is_builder else 'not a'} function."
+        )
+    model = source(size) if is_builder else source
+    template = Template(model, settings.potentials, simulated=True)
+    if lagged := outcomes_used_as_inputs(model):
+        raise EvidenceError(
+            f"{name!r} uses its outcome {lagged} as an input too, so simulated data would not "
+            "follow it. Use a time-series distribution such as pm.AR, or simulate the data "
+            "yourself and pass them to subject_evidences."
+        )
+    return template
+
+
+def _outcomes(truth: Any, source: "Template", name: Any, fitted: "Template") -> dict[str, str]:
+    """The fitted model's name for each of the source's observed variables."""
+    ours, theirs = (
+        {
+            each.name: (np.asarray(each.values).shape, each.discrete)
+            for each in t.problem.target.observations
+        }
+        for t in (source, fitted)
+    )
+    if len(ours) == len(theirs) == 1 and list(ours.values()) == list(theirs.values()):
+        return dict(zip(ours, theirs, strict=True))
+    if ours != theirs:
+        raise EvidenceError(
+            f"{truth!r} and {name!r} must observe variables of the same names and shapes, both "
+            f"discrete or both continuous. As (shape, discrete), they have {ours} and {theirs}."
+        )
+    return dict(zip(ours, ours, strict=True))
+
+
+def _simulated(
+    source: "Template", count: int, settings: Settings, rng: np.random.Generator
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    from bayesevidence.models.simulation import predictions
+
+    problem = source.problem
+    draws = prior_draws(settings.job(problem, rng, target=problem.target), max(4 * count, 1000))
+    data = predictions(problem, draws.resampled(count, rng), None, rng)
+    return {str(name): values.to_numpy() for name, values in data.items()}, draws.warnings
+
+
+def _evidence(
+    template: "Template", data: Mapping[str, np.ndarray], settings: Settings, seed: int
+) -> Evidence:
+    rng = np.random.default_rng(seed)
+    problem = template.with_data(data, rng, settings.target_error)
+    try:
+        found = settings.evidence(problem, rng)
+    except EvidenceError:
+        # Another model's data may lie outside this one's support, which rules it out.
+        if (problem.target.log_likelihood(problem.target.guess(4000, rng)) > -np.inf).any():
+            raise
+        if np.isnan(problem.target.log_likelihood(problem.target.start[None])).any():
+            raise
+        return Evidence(log_evidence=-math.inf, mcse=0.0, method="support", kind="exact")
+    return replace(found, data=None)  # Thousands of copies of the data would fill the memory.

@@ -1,0 +1,80 @@
+"""The options that every analysis passes on to the integration of its models."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesevidence.backends.job import Job
+from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.estimate import check_options, integrate
+from bayesevidence.results.evidence import Evidence
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `evidence` that mean the same for every model of an analysis."""
+
+    method: str = "auto"
+    target_error: float = 0.01
+    potentials: Mapping[str, str] | None = None
+    marginalize: bool = True
+    effort: float = 1.0
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        known = [each.name for each in fields(cls)]
+        if unknown := [name for name in options if name not in known]:
+            raise EvidenceError(f"Unknown options {unknown}. Choose from {', '.join(known)}.")
+        settings = cls(**options)
+        check_options(settings.method, settings.target_error, settings.effort)
+        return settings
+
+    def read(self, model: Any, rng: np.random.Generator) -> "Problem":
+        from bayesevidence.models.problem import read_model
+
+        return read_model(model, rng, potentials=self.potentials, target_error=self.target_error)
+
+    def build(self, builder: Any, rng: np.random.Generator, /, *args: Any, **kwargs: Any) -> Any:
+        """Read the model that a user's function returns."""
+        model = builder(*args, **kwargs)
+        if model is None:
+            raise EvidenceError("The function that builds the model must end with `return model`.")
+        return self.read(model, rng)
+
+    def job(self, problem: "Problem", rng: np.random.Generator, **options: Any) -> Job:
+        """A job for the variables that matter to the evidence, unless given another target."""
+        shared = {name: getattr(self, name) for name in ("target_error", "effort", "marginalize")}
+        return problem.job(rng, **{"target": problem.essential, **shared, **options})
+
+    def evidence(self, problem: "Problem", rng: np.random.Generator) -> Evidence:
+        return integrate(problem, self.job(problem, rng), self.method)
+
+
+def check_count(name: str, value: Any, most: int) -> None:
+    if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
+        raise EvidenceError(f"`{name}` must be a whole number from 1 to {most:,}, not {value!r}.")
+
+
+def warn_of(doubts: Iterable[str]) -> None:
+    """Warn at the line that called the public function."""
+    for doubt in doubts:
+        warnings.warn(doubt, EvidenceWarning, stacklevel=3)
+
+
+def pooled_doubts(evidences: Mapping[Any, Evidence]) -> tuple[str, ...]:
+    """One sentence for all the doubtful results of a large run."""
+    doubtful = [(key, each) for key, each in evidences.items() if each.warnings]
+    if not doubtful:
+        return ()
+    key, first = doubtful[0]
+    return (
+        f"{len(doubtful)} of {len(evidences)} evidences are doubtful. The first is for {key}: "
+        f"{' '.join(first.warnings)}",
+    )

@@ -1,0 +1,195 @@
+"""Every subject's evidence under every model."""
+
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesevidence.comparison.arguments import check_models
+from bayesevidence.comparison.groups import GroupComparison, group_compare
+from bayesevidence.comparison.incomplete import IncompleteError
+from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
+from bayesevidence.comparison.same_data import on_same_data
+from bayesevidence.comparison.settings import Settings, pooled_doubts, warn_of
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.bayes_factor import ratio_kind
+from bayesevidence.results.display import Printable, Summary, format_error
+from bayesevidence.results.evidence import Evidence, Kind
+
+if TYPE_CHECKING:
+    from bayesevidence.models.template import Template
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SubjectEvidences(Printable):
+    """Log evidences with a row for each subject and a column for each model.
+
+    Attributes
+    ----------
+    log_evidence, mcse : DataFrame
+        In nats.
+    doubtful : DataFrame
+        Whether a check failed.
+    kind : {"exact", "estimate", "approximation"}
+    warnings, notes : tuple of str
+    random_seed : int
+    """
+
+    log_evidence: pd.DataFrame
+    mcse: pd.DataFrame
+    doubtful: pd.DataFrame
+    kind: Kind
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    random_seed: int
+
+    def compare(self, concentration: float = 1.0) -> GroupComparison:
+        """Fixed and random effects, by `group_compare`, with these errors carried through."""
+        warn_of(self.warnings)
+        return group_compare(
+            self.log_evidence, mcse=self.mcse, concentration=concentration, kind=self.kind
+        )
+
+    def _summary(self) -> Summary:
+        rows = {
+            "log evidence": self.log_evidence.to_string(max_rows=12, float_format="{:.2f}".format),
+            "largest mcse": format_error(self.mcse.to_numpy().max()),
+        }
+        return Summary("Evidence by subject", rows, self.warnings, self.notes)
+
+
+def subject_evidences(
+    models: Mapping[Any, Any],
+    data: Mapping[Any, Any] | pd.DataFrame,
+    *,
+    by: Hashable | None = None,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> SubjectEvidences:
+    """Integrate each model for each subject, ready for a group comparison.
+
+    Parameters
+    ----------
+    models : mapping
+        From names to functions that take one subject's data and return a model, or to PyMC
+        models whose `pm.Data` are named after the data's columns. The latter are read only once,
+        which is several times faster.
+    data : mapping or DataFrame
+        Each subject's data, or a long table together with `by`.
+    by : str, optional
+        The column that names the subjects.
+    executor : concurrent.futures.Executor, optional
+        Where to integrate. The numbers do not depend on it.
+    random_seed : int or Generator, optional
+    progressbar : bool
+    **options
+        `method`, `target_error`, `potentials`, `marginalize` and `effort`, as in `evidence`.
+
+    Raises
+    ------
+    IncompleteError
+        If some fail. Its `finished` maps (subject, model) to the other results.
+
+    Examples
+    --------
+    >>> found = subject_evidences({"a": build_a, "b": build_b}, trials, by="id")  # doctest: +SKIP
+    >>> found.compare().protected_exceedance  # doctest: +SKIP
+    """
+    from bayesevidence.models.template import Template, is_model
+
+    check_models(models)
+    settings, seed, subjects = Settings.of(options), root_seed(random_seed), _by_subject(data, by)
+    sources = {
+        name: each if callable(each) and not is_model(each) else Template(each, settings.potentials)
+        for name, each in models.items()
+    }
+    cells = [(subject, name) for subject in subjects for name in sources]
+    jobs = {
+        (subject, name): partial(_evidence, sources[name], subjects[subject], settings, child)
+        for (subject, name), child in zip(cells, child_seeds(seed, len(cells)), strict=True)
+    }
+    found = run_jobs(jobs, executor=executor, progressbar=progressbar, description="Subjects")
+    notes: dict[str, None] = {}
+    for subject in subjects:
+        try:
+            notes |= dict.fromkeys(on_same_data({n: found[subject, n] for n in sources}, {})[1])
+        except EvidenceError as error:
+            raise IncompleteError(f"For subject {subject!r}, {error}", found) from None
+
+    def matrix(field: str) -> pd.DataFrame:
+        values = np.reshape([getattr(found[cell], field) for cell in cells], (len(subjects), -1))
+        index = pd.Index(list(subjects), name=by or "subject", tupleize_cols=False)
+        return pd.DataFrame(values, index, pd.Index(list(sources), name="model"))
+
+    result = SubjectEvidences(
+        log_evidence=matrix("log_evidence"),
+        mcse=matrix("mcse"),
+        doubtful=~matrix("reliable"),
+        kind=ratio_kind(each.kind for each in found.values()),
+        warnings=pooled_doubts(found),
+        notes=(
+            *notes,
+            *dict.fromkeys(n for name in sources for n in found[cells[0][0], name].notes),
+        ),
+        random_seed=seed,
+    )
+    warn_of(result.warnings)
+    return result
+
+
+def _by_subject(data: Any, by: Any) -> dict[Any, Any]:
+    if isinstance(data, pd.DataFrame):
+        if not isinstance(by, Hashable) or by is None or by not in [*data, *data.index.names]:
+            raise EvidenceError(f"Name the subjects' column with `by=`, from {list(data.columns)}.")
+        data = data.dropna(how="all")
+        names = pd.Index(data[by] if by in data else data.index.get_level_values(by))
+        if names.hasnans:
+            raise EvidenceError(f"Some rows have no value of {by!r}. Fill or drop them.")
+        plain = names.unique().map(lambda name: str(name).strip().casefold())
+        if plain.has_duplicates:
+            alike = list(names.unique()[plain.duplicated(keep=False)])
+            raise EvidenceError(
+                f"The subjects {alike} differ only in case, spaces or type. Tidy them."
+            )
+        data = dict(iter(data.groupby(names, sort=False, observed=True)))
+    elif by is not None:
+        raise EvidenceError("`by` names a column, so the data must be a DataFrame.")
+    if not isinstance(data, Mapping) or not data:
+        raise EvidenceError("Give the data as a mapping from subjects, or a DataFrame with `by=`.")
+    return dict(data)
+
+
+def _evidence(
+    source: "Template | Callable[[Any], Any]", data: Any, settings: Settings, seed: int
+) -> Evidence:
+    from bayesevidence.models.template import data_names, observed_through
+
+    rng = np.random.default_rng(seed)
+    if callable(source):
+        return settings.evidence(settings.build(source, rng, data), rng)
+    model = source.problem.model
+    columns = list(data.keys()) if hasattr(data, "keys") else []
+    outcomes = observed_through(model)
+    if not outcomes and model.observed_RVs:
+        raise EvidenceError(
+            "The model's observations are fixed. Observe a pm.Data, or pass a function that builds "
+            "the model from one subject's data."
+        )
+    # An input with a value for each row belongs to a subject; keeping the model's would mix two.
+    rows = {each.log_likelihood.shape[:1] for each in source.problem.target.observations} - {()}
+    by_row = [name for name in data_names(model) if model[name].get_value().shape[:1] in rows]
+    values = {name: data[name] for name in data_names(model) if name in columns}
+    if (
+        missing := [n for n in dict.fromkeys([*outcomes, *by_row]) if n not in values]
+    ) or not values:
+        raise EvidenceError(
+            f"The subject's data have {columns}, but the model needs values for its pm.Data "
+            f"{missing or data_names(model)}."
+        )
+    return settings.evidence(source.with_data(values, rng, settings.target_error), rng)

@@ -1,0 +1,122 @@
+"""Find a model's variables and their elements by name, and label their draws."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.graph.expr import Expr
+from bayesevidence.models.problem import Problem
+from bayesevidence.structure.integrand import listed
+from bayesevidence.target import Variable
+
+
+def parameter_names(problem: Problem) -> list[str]:
+    """The free variables, then the Deterministics."""
+    return [each.name for each in (*problem.model.free_RVs, *problem.model.deterministics)]
+
+
+def expression(problem: Problem, name: str) -> Expr:
+    """A free variable or a Deterministic, as a function of the point."""
+    if name not in (names := parameter_names(problem)):
+        raise EvidenceError(f"The model has no parameter {name!r}. It has {', '.join(names)}.")
+    return problem.reading.translate(problem.model[name])
+
+
+def free_variable(problem: Problem, name: str) -> Variable:
+    """The free variable of that name, or an error that says what the name is instead."""
+    variables = {each.name: each for each in problem.target.variables}
+    if name in variables:
+        return variables[name]
+    if name in parameter_names(problem):
+        sources = expression(problem, name).sources
+        parents = [key for key, each in variables.items() if each.input.sources & sources]
+        raise EvidenceError(
+            f"{name} is a Deterministic, which has no prior of its own. Name a free variable "
+            f"behind it ({listed(parents)}), or rewrite the model so that {name} is free."
+        )
+    raise EvidenceError(f"The model has no free variable {name!r}. It has {', '.join(variables)}.")
+
+
+def axes(model: pm.Model, name: str, shape: tuple[int, ...]) -> dict[str, list[Any] | None]:
+    """Each dimension's name, and its labels if it has any for this shape."""
+    given = [*model.named_vars_to_dims.get(name, ()), *[None] * len(shape)]
+    found = {}
+    for axis, (dim, length) in enumerate(zip(given, shape, strict=False)):
+        labels = model.coords.get(dim)
+        fits = labels is not None and len(labels) == length
+        key = dim if dim and dim not in found else f"{name}_dim_{axis}"
+        found[key] = list(labels) if fits else None
+    return found
+
+
+def labelled(model: pm.Model, name: str, draws: np.ndarray) -> xr.DataArray:
+    """Values with the draws along the first axis, under the model's dimensions and labels."""
+    dims = axes(model, name, draws.shape[1:])
+    coords = {
+        dim: ((dim,), np.fromiter(labels, object) if np.ndim(labels) > 1 else labels)
+        for dim, labels in dims.items()
+        if labels is not None
+    }
+    return xr.DataArray(draws, coords, ("draw", *dims), name)
+
+
+def element_name(model: pm.Model, variable: Variable, index: tuple[int, ...]) -> str:
+    """An element's name as ArviZ's summary prints it."""
+    dims = axes(model, variable.name, variable.value.shape).values()
+    parts = [str(labels[i] if labels else i) for labels, i in zip(dims, index, strict=True)]
+    return f"{variable.name}[{', '.join(parts)}]" if parts else variable.name
+
+
+def fixed_values(problem: Problem, null: Any) -> dict[str, np.ndarray]:
+    """For each variable that a null names, its values, with NaN for elements that stay free."""
+    if not isinstance(null, Mapping) or not null:
+        raise EvidenceError(f"Give the null as values by name, as in {{'delta': 0}}, not {null!r}.")
+    found: dict[str, np.ndarray] = {}
+    for key, value in null.items():
+        name, element = _split(problem, str(key))
+        shape = free_variable(problem, name).value.shape
+        values = found.setdefault(name, np.full(shape, np.nan))
+        by_label = hasattr(value, "items") and element is None
+        for label, number in value.items() if by_label else [(element, value)]:
+            index = ... if label is None else _index(problem.model, name, shape, label)
+            try:
+                values[index] = np.asarray(number, float)
+            except (TypeError, ValueError):
+                raise EvidenceError(
+                    f"The null value of {key} must be a number, or an array of shape {shape}, "
+                    f"not {number!r}."
+                ) from None
+            if np.isnan(values[index]).all() or np.isinf(values).any():
+                raise EvidenceError(f"The null value of {key} must be finite, not {number!r}.")
+    return found
+
+
+def _split(problem: Problem, key: str) -> tuple[str, str | None]:
+    """The variable's name and what is in the brackets after it. Names may hold brackets too."""
+    names = parameter_names(problem)
+    owners = [name for name in names if key.startswith(f"{name}[") and key.endswith("]")]
+    if key in names or not owners:
+        return key, None
+    name = max(owners, key=len)
+    return name, key[len(name) + 1 : -1]
+
+
+def _index(model: pm.Model, name: str, shape: tuple[int, ...], label: Any) -> tuple[int, ...]:
+    parts = label if isinstance(label, tuple) else str(label).split(",", max(len(shape) - 1, 0))
+    if len(parts) != len(shape):
+        raise EvidenceError(f"{name} has shape {shape}, so it has no element [{label}].")
+    index = []
+    for part, labels, length in zip(parts, axes(model, name, shape).values(), shape, strict=True):
+        texts = [str(each).strip() for each in labels or range(length)]
+        # Where labels are numbers themselves, a position would be ambiguous.
+        numbered = any(text.lstrip("-").isdigit() for text in texts)
+        places = {} if numbered else {str(i): i for i in range(length)}
+        places |= {text: i for i, text in enumerate(texts)}
+        if (place := places.get(str(part).strip().strip("'\""))) is None:
+            raise EvidenceError(f"{name} has no element [{label}]. Choose from {listed(texts)}.")
+        index.append(place)
+    return tuple(index)

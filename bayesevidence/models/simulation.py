@@ -1,0 +1,174 @@
+"""Label a model's draws, and simulate its observations from them."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import compile as compile_draws
+from pytensor.graph.basic import Variable as Symbol
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.graph.program import Program
+from bayesevidence.models import bambi_models, labels
+from bayesevidence.models.problem import Problem, pymc_model
+from bayesevidence.models.template import checked_data, data_names, observed_through
+from bayesevidence.structure.integrand import listed
+
+
+def parameter_draws(problem: Problem, points: np.ndarray, names: Collection[str]) -> xr.Dataset:
+    """The named parameters as a fit would store them, so Bambi's intercepts are uncentred."""
+    from_bambi = bambi_models.is_bambi(problem.source)
+    needed = [each.name for each in problem.target.variables] if from_bambi else []
+    needed = list(dict.fromkeys([*names, *needed]))
+    values = Program([labels.expression(problem, name) for name in needed])(points)
+    draws = xr.Dataset(
+        {n: labels.labelled(problem.model, n, v) for n, v in zip(needed, values, strict=True)}
+    )
+    if from_bambi:
+        # Centring adds a function of the slopes, so subtracting what it adds undoes it.
+        centred = bambi_models.restored_posterior(problem.source, draws)
+        draws = draws.assign({name: 2 * draws[name] - centred[name] for name in names})
+    return draws[list(names)]
+
+
+def observed(problem: Problem) -> xr.Dataset:
+    """The observations, labelled."""
+    return xr.Dataset(
+        {
+            each.name: labels.labelled(problem.model, each.name, each.values[None])[0]
+            for each in problem.target.observations
+            if each.values is not None
+        }
+    )
+
+
+def check_simulable(problem: Problem) -> None:
+    """Refuse a model whose forward draws would not follow its likelihood."""
+    if potentials := [each.name for each in problem.target.observations if each.values is None]:
+        raise EvidenceError(
+            f"The potential {listed(potentials)} is part of the likelihood, and no data can be "
+            "drawn from it. Write it as an observed variable."
+        )
+    if any(each.family == "PartialObserved" for each in problem.target.observations):
+        raise EvidenceError("Data with missing values cannot be simulated. Drop those rows.")
+
+
+def outcomes_used_as_inputs(source: Any) -> list[str]:
+    """The `pm.Data` whose values are both observed and read by a distribution, as lags are."""
+    model = pymc_model(source)
+    shapes = [
+        var
+        for var in ancestors(model.observed_RVs)
+        if var.owner and type(var.owner.op).__name__ in ("Shape", "Shape_i")
+    ]
+    read = set(ancestors(model.observed_RVs, blockers=shapes))
+    return [name for name in observed_through(model) if model[name] in read]
+
+
+def predictions(
+    problem: Problem, points: np.ndarray, new_data: Any, rng: np.random.Generator
+) -> xr.Dataset:
+    """One draw of the observed variables for each point, at new inputs if there are any."""
+    check_simulable(problem)
+    if bambi_models.is_bambi(problem.source) and new_data is not None:
+        return _bambi_predictions(problem, points, new_data, rng)
+    model = problem.model
+    outputs = model.observed_RVs if new_data is None else _at_new_inputs(problem, new_data)
+    try:
+        values = _simulate(problem, outputs, points, rng)
+    except NotImplementedError as error:
+        raise EvidenceError(f"PyMC cannot draw from this likelihood: {error}") from error
+    except (ValueError, IndexError, AssertionError, TypeError) as error:
+        advice = (
+            "Simulation needs valid parameters at every draw, so narrow any extreme prior."
+            if new_data is None
+            else "Every input with a value for each row must be a pm.Data, and be in `new_data`."
+        )
+        reason = str(error).strip().splitlines()[0] if str(error).strip() else ""
+        raise EvidenceError(f"The data could not be simulated ({reason}). {advice}") from error
+    found = xr.Dataset(
+        {
+            rv.name: labels.labelled(model, rv.name, each)
+            for rv, each in zip(model.observed_RVs, values, strict=True)
+        }
+    )
+    rows = [each.dims[1] for each in found.values() if each.ndim > 1]
+    return found if new_data is None else found.drop_vars(rows, errors="ignore")
+
+
+def _simulate(
+    problem: Problem, outputs: list[Symbol], points: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    given = {rv: rv.type() for rv in problem.model.free_RVs}
+    draw = compile_draws(
+        list(given.values()),
+        graph_replace(outputs, given, strict=False),
+        random_seed=int(rng.integers(2**31)),
+        mode="FAST_COMPILE",
+        on_unused_input="ignore",
+    )
+    values = problem.target.constrain(points)
+    columns = [values[rv.name].astype(rv.dtype) for rv in given]
+    with np.errstate(all="ignore"):
+        draws = [draw(*(np.asarray(each[i]) for each in columns)) for i in range(len(points))]
+    return [np.stack(each) for each in zip(*draws, strict=True)]
+
+
+def _at_new_inputs(problem: Problem, new_data: Mapping[str, Any]) -> list[Symbol]:
+    """The observed variables with other `pm.Data`, resized to the new number of rows."""
+    model, old = problem.model, observed(problem)
+    new = checked_data(model, {n: new_data[n] for n in data_names(model) if n in new_data})
+    every_length = {len(new_data[name]) for name in new_data if np.ndim(new_data[name])}
+    replacements = {model[name]: pt.constant(values) for name, values in new.items()}
+    for name, values in new.items():
+        for dim, length in zip(model.named_vars_to_dims.get(name, ()), values.shape, strict=False):
+            replacements |= {model.dim_lengths[dim]: pt.constant(np.int64(length))} if dim else {}
+    outputs = []
+    for rv in model.observed_RVs:
+        size = old[rv.name].shape[: rv.ndim - (rv.owner.op.ndim_supp or 0)]
+        by_row = {
+            len(v) for n, v in new.items() if size and model[n].get_value().shape[:1] == size[:1]
+        }
+        lengths = by_row or (set() if new else every_length)
+        if len(lengths) > 1:
+            raise EvidenceError(f"The inputs in `new_data` differ in length: {sorted(lengths)}.")
+        if lengths and size:
+            if not by_row:
+                _require_exchangeable(problem, rv, size)
+            rv = change_dist_size(rv, (*lengths, *size[1:]))
+        outputs.append(rv)
+    return graph_replace(outputs, replacements, strict=False)
+
+
+def _require_exchangeable(problem: Problem, rv: Symbol, size: tuple[int, ...]) -> None:
+    """A model that takes none of the new inputs must treat every row alike."""
+    try:
+        longer = change_dist_size(rv, (size[0] + 1, *size[1:]))
+        _simulate(problem, [longer], problem.target.start[None], np.random.default_rng(0))
+    except (ValueError, IndexError, AssertionError, TypeError):
+        raise EvidenceError(
+            f"{rv.name} depends on inputs that are not in `new_data`. Every input with a value for "
+            "each row must be a pm.Data, and be in `new_data`."
+        ) from None
+
+
+def _bambi_predictions(
+    problem: Problem, points: np.ndarray, new_data: Any, rng: np.random.Generator
+) -> xr.Dataset:
+    model = problem.source
+    derived = {bambi_models.label(each) for each in model.conditional_parameters.values()}
+    names = [name for name in labels.parameter_names(problem) if name not in derived]
+    draws = parameter_draws(problem, points, names).assign_coords(draw=np.arange(len(points)))
+    fit = xr.DataTree.from_dict({"posterior": draws.expand_dims(chain=[0])})
+    seed = int(rng.integers(2**31))
+    # Bambi's own deprecations are nothing that the user can act on.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        model.predict(fit, kind="response", data=pd.DataFrame(new_data), random_seed=seed)
+    return fit["posterior_predictive"].to_dataset().isel(chain=0).drop_vars(["chain", "draw"])
