@@ -21,6 +21,7 @@ from bayesevidence.backends.weights import normalised
 from bayesevidence.errors import EvidenceError
 from bayesevidence.graph.expr import Call, Expr
 from bayesevidence.structure.integrand import Integrand, Reduction, log_sum
+from bayesevidence.target import Target, Variable
 
 N_PILOT = 4096
 N_BLOCKS = 64
@@ -109,6 +110,13 @@ class Walled(Integrand):
         return values
 
 
+def pinned(target: Target, variables: list[Variable]) -> Target:
+    """The same density, with a term that keeps the search for structure off these variables."""
+    opaque = Call(lambda *values: np.zeros(values[0].shape[:2]))
+    pin = Expr("call", [each.input for each in variables], (), data=opaque)
+    return replace(target, penalties=target.penalties | {"(pinned)": pin})
+
+
 def _summed(job: Job, region: Region) -> Estimate:
     """With the region as a term of the density, which suits variables that are summed over."""
     target = job.target
@@ -130,14 +138,10 @@ def _walled(job: Job, region: Region) -> Job:
     """The job inside the region, with whatever the region ignores still integrated out."""
     target = job.target
     tested = [each for each in target.variables if each.input.sources & region.sources]
-    # A term that the search for structure cannot see into keeps these variables outside it.
-    opaque = Call(lambda *values: np.zeros(values[0].shape[:2]))
-    pin = Expr("call", [each.input for each in tested], (), data=opaque)
-    pinned = replace(target, penalties=target.penalties | {"the region": pin})
-    walled = replace(job, target=pinned, chains=None, sample=None)
+    walled = replace(job, target=pinned(target, tested), chains=None, sample=None)
     reduction = walled.integrand.reduction
     if any(np.isin(each.coordinates, reduction.inner).any() for each in tested):
-        reduction = Reduction(pinned)
+        reduction = Reduction(walled.target)
     walled.integrand = Walled(reduction, region)
     return walled
 

@@ -241,9 +241,14 @@ def _densities(
     return found
 
 
+def _column(values: np.ndarray, index: tuple[int, ...]) -> np.ndarray:
+    """A view of one element's draws."""
+    return np.moveaxis(values, 0, -1)[index]
+
+
 def _element(draws: Draws, variable: Variable, index: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     (values,) = Program([variable.value])(draws.points)
-    return values[np.s_[:, *index]], normalised(draws.log_weights)
+    return _column(values, index), normalised(draws.log_weights)
 
 
 def _exact_prior(
@@ -256,6 +261,6 @@ def _exact_prior(
     if variable.support:
         return None
     values = problem.target.constrain(np.tile(problem.target.start, (at.size, 1)))
-    values[variable.name][np.s_[:, *index]] = at
+    _column(values[variable.name], index)[:] = at
     (terms,) = Program([variable.log_prior])(problem.reading.unconstrain(values))
-    return np.nan_to_num(np.exp(terms[np.s_[:, *index]]))
+    return np.nan_to_num(np.exp(_column(terms, index)))

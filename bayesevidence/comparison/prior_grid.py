@@ -17,6 +17,7 @@ from bayesevidence.results.display import format_exp
 from bayesevidence.results.strength import SCALES
 
 Index = tuple[int, ...]
+Values = tuple[tuple[str, Any], ...]  # Hyperparameters by name.
 DEFAULT_FACTORS = 2 ** np.linspace(-3, 3, 13)
 ANCHOR_SPACING = 10
 MAX_POINTS = 100_000
@@ -65,7 +66,7 @@ class Grid:
     def indices(self) -> list[Index]:
         return list(np.ndindex(self.shape))
 
-    def values(self, at: Index, names: Collection[str]) -> tuple[tuple[str, Any], ...]:
+    def values(self, at: Index, names: Collection[str]) -> Values:
         """The named hyperparameters at a point of the grid."""
         pairs = zip(self.axes.items(), at, strict=True)
         return tuple((name, axis[i].item()) for (name, axis), i in pairs if name in names)

@@ -1,33 +1,26 @@
 """How the evidence depends on the prior."""
 
-import inspect
-import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesevidence.backends.reweighting import Sketch, reweighted, sketch
+from bayesevidence.backends.reweighting import usable
 from bayesevidence.comparison.incomplete import IncompleteError, Interrupted
 from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
-from bayesevidence.comparison.prior_grid import Grid, Index, conclusions
+from bayesevidence.comparison.prior_family import Family
+from bayesevidence.comparison.prior_grid import Grid, Values, conclusions
 from bayesevidence.comparison.same_data import on_same_data
 from bayesevidence.comparison.settings import Settings, pooled_doubts, warn_of
 from bayesevidence.errors import EvidenceError
-from bayesevidence.estimate import METHODS
 from bayesevidence.results.bayes_factor import ratio_kind
 from bayesevidence.results.evidence import Evidence
 from bayesevidence.results.versions import installed_versions
 
-if TYPE_CHECKING:
-    from bayesevidence.models.problem import Problem
-    from bayesevidence.models.template import Template
-
-Key = tuple[str, tuple[tuple[str, Any], ...]]  # "model" or "against", and its hyperparameters.
+Key = tuple[str, Values]  # "model" or "against", and its hyperparameters.
 
 
 def sensitivity(
@@ -84,7 +77,8 @@ def sensitivity(
         families["against"] = families["model"].with_null(against)
     elif against is not None and not isinstance(against, Evidence):
         families["against"] = Family.of(against, whole, settings)
-    found = _integrate(families, whole, seed, executor, progressbar)
+    run = partial(run_jobs, executor=executor, progressbar=progressbar, description="Priors")
+    found = _integrate(families, whole, seed, run)
 
     def over_grid(role: str) -> list[Evidence]:
         if role not in families:
@@ -110,157 +104,64 @@ def sensitivity(
     return dataset
 
 
-@dataclass(frozen=True)
-class Family:
-    """Models that differ in the hyperparameters `names`, of which `widened` are free variables."""
-
-    settings: Settings
-    source: "Template | Callable[..., Any]"
-    names: tuple[str, ...]
-    widened: tuple[str, ...] = ()
-    null: Mapping[str, Any] | None = None
-
-    @classmethod
-    def of(cls, model: Any, grid: Grid, settings: Settings) -> "Family":
-        from bayesevidence.models.template import Template, data_names, is_model
-
-        if callable(model) and not is_model(model):
-            accepted = inspect.signature(model).parameters
-            takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
-            return cls(settings, model, tuple(n for n in grid.axes if takes_any or n in accepted))
-        template = Template(model, settings.potentials)
-        free = [each.name for each in template.problem.target.variables]
-        known = [*free, *data_names(template.problem.model)]
-        names = tuple(name for name in grid.axes if name in known)
-        return cls(settings, template, names, tuple(name for name in names if name in free))
-
-    def require(self, grid: Grid, named_alone: bool) -> None:
-        """Refuse a grid that this family cannot follow."""
-        from bayesevidence.models.labels import free_variable
-        from bayesevidence.models.template import data_names
-
-        if callable(self.source):
-            if named_alone or (missing := [n for n in grid.axes if n not in self.names]):
-                wanted = list(grid.axes) if named_alone else missing
-                raise EvidenceError(
-                    f"Give values for keywords that the function takes; {wanted} has none, or is "
-                    f"not in its signature {inspect.signature(self.source)}."
-                )
-            return
-        problem = self.source.problem
-        for name, values in grid.axes.items():
-            if name in data_names(problem.model):
-                if named_alone:
-                    raise EvidenceError(f"{name} is a pm.Data. Give values: {{{name!r}: [...]}}.")
-                continue
-            free_variable(problem, name)
-            if values.dtype.kind not in "fiu" or (values <= 0).any():
-                raise EvidenceError(f"Values for {name} multiply its prior's width: give them > 0.")
-
-    def with_null(self, null: Mapping[str, Any]) -> "Family":
-        from bayesevidence.models.labels import fixed_values
-
-        if callable(self.source):
-            return Family(self.settings, self.source, self.names, (), null)
-        fixed = fixed_values(self.source.problem, null)
-        gone = [name for name, values in fixed.items() if not np.isnan(values).any()]
-        names, widened = ([n for n in each if n not in gone] for each in (self.names, self.widened))
-        return Family(self.settings, self.source, tuple(names), tuple(widened), null)
-
-    def notes(self) -> list[str]:
-        from bayesevidence.models.edits import widening
-
-        if callable(self.source):
-            return []
-        problem = self.source.problem
-        priors = problem.reading.priors()
-        how = [f"{n} ~ {priors[n]} is widened: {widening(problem, n)}." for n in self.widened]
-        return [*how, *problem.notes]
-
-    def problem(self, values: Mapping[str, Any], rng: np.random.Generator) -> "Problem":
-        from bayesevidence.models.edits import edited
-        from bayesevidence.models.labels import fixed_values
-
-        error = self.settings.target_error
-        widths = {name: values[name] for name in self.widened}
-        if callable(self.source):
-            problem = self.settings.build(self.source, rng, **values)
-        else:
-            problem = self.source.problem
-            data = {
-                name: np.full(problem.model[name].get_value().shape, value)
-                for name, value in values.items()
-                if name not in widths
-            }
-            if data or not widths:
-                problem = self.source.with_data(data, rng, error)
-        fixed = None if self.null is None else fixed_values(problem, self.null)
-        return edited(problem, rng, error, fixed=fixed, widths=widths)
-
-
-def _point(
-    family: Family, values: Mapping[str, Any], seed: int, neighbours: list[Sketch | None] | None
-) -> tuple[Evidence, Sketch | None]:
-    """One model's evidence. Without `neighbours` it is an anchor, and leaves a sketch."""
-    rng, method = np.random.default_rng(seed), family.settings.method
-    problem = family.problem(values, rng)
-    job = family.settings.job(problem, rng)
-    result = (reweighted(job, neighbours) if neighbours else None) or METHODS[method](job)
-    evidence = Evidence(
-        log_evidence=float(result.log_evidence),
-        mcse=math.hypot(result.mcse, problem.mass.mcse),
-        method=result.method,
-        kind="estimate" if result.kind == "exact" and problem.mass.mcse else result.kind,
-        warnings=result.warnings,
-        data=problem.fingerprint,
-    )
-    return evidence, sketch(job, result) if neighbours is None and method == "auto" else None
-
-
 def _integrate(
-    families: Mapping[str, Family],
-    grid: Grid,
-    seed: int,
-    executor: Executor | None,
-    progressbar: bool,
+    families: Mapping[str, Family], grid: Grid, seed: int, run: Callable[..., dict]
 ) -> dict[Key, Evidence]:
-    """Integrate anchors from scratch, and then the points between them with their help."""
-    around: dict[Key, list[Key]] = {}
+    """Integrate anchors, reweigh their draws for the points between, and integrate what is left."""
+    around: dict[Key, tuple[Key, ...]] = {}
     for role, family in families.items():
         for at in grid.indices:
-            anchors: list[Index] = grid.anchors_around(at, whole_numbers=callable(family.source))
+            anchors = grid.anchors_around(at, whole_numbers=callable(family.source))
             keys = [(role, grid.values(each, family.names)) for each in (at, *anchors)]
-            around[keys[0]] = list(dict.fromkeys(keys[1:]))
+            around[keys[0]] = tuple(dict.fromkeys(keys[1:]))
     seeds = dict(zip(around, child_seeds(seed, len(around)), strict=True))
-    done: dict[Key, tuple[Evidence, Sketch | None]] = {}
-    failure: IncompleteError | None = None
-    for are_anchors in (True, False):
-        jobs = {}
-        for key, anchors_of in around.items():
-            if (anchors_of == [key]) == are_anchors:
-                sketches = [done[each][1] if each in done else None for each in anchors_of]
-                arguments = (dict(key[1]), seeds[key], None if are_anchors else sketches)
-                jobs[key] = partial(_point, families[key[0]], *arguments)
+    done: dict[Key, Evidence] = {}
+    sketches: dict[Key, Any] = dict.fromkeys(around)
+    failures: dict[str, Exception] = {}
+
+    def keep_points(results: Mapping[Key, Any]) -> None:
+        for key, (evidence, sketch) in results.items():
+            done[key], sketches[key] = evidence, sketch
+
+    def keep_cells(results: Mapping[Key, Any]) -> None:
+        for (role, _), found in results.items():
+            done.update({(role, values): evidence for values, evidence in found.items()})
+
+    def attempt(jobs: Mapping[Key, Any], keep: Callable[[Any], None]) -> dict[str, Exception]:
         try:
-            done |= run_jobs(jobs, executor=executor, progressbar=progressbar, description="Priors")
+            keep(run(jobs))
         except (IncompleteError, Interrupted) as error:
-            done |= error.finished
-            error.finished = {_described(key): pair[0] for key, pair in done.items()}
-            error.failures = {_described(key): each for key, each in error.failures.items()}
-            error.failures |= failure.failures if failure else {}
+            keep(error.finished)
             if isinstance(error, Interrupted):
-                raise
-            failure = error
-    if failure:
-        failure.finished = {_described(key): pair[0] for key, pair in done.items()}
-        name, first = next(iter(failure.failures.items()))
-        raise IncompleteError(
-            f"{name} failed: {first}\n{len(done)} of {len(around)} finished, and are in this "
-            "exception's `finished`.",
-            failure.finished,
-            failure.failures,
-        ) from first
-    return {key: done[key][0] for key in around}
+                raise stopped(Interrupted, "Interrupted.") from None
+            return {_described(key): each for key, each in error.failures.items()}
+        return {}
+
+    def stopped(kind: Any, reason: str) -> BaseException:
+        kept = f"{len(done)} of {len(around)} finished, and are in this exception's `finished`."
+        return kind(f"{reason}\n{kept}", {_described(k): v for k, v in done.items()}, failures)
+
+    def from_scratch(keys: list[Key]) -> None:
+        jobs = {key: partial(families[key[0]].integrate, key[1], seeds[key]) for key in keys}
+        failures.update(attempt(jobs, keep_points))
+
+    cells: dict[tuple[Key, ...], list[Key]] = {}
+    for key, corners in around.items():
+        if corners != (key,):
+            cells.setdefault(corners, []).append(key)
+    from_scratch([key for key, corners in around.items() if corners == (key,)])
+    shortcuts = {
+        keys[0]: partial(families[keys[0][0]].reweigh, [k[1] for k in keys], near, seeds[keys[0]])
+        for corners, keys in cells.items()
+        for near in [[sketches[each] for each in corners]]
+        if usable(near)
+    }
+    attempt(shortcuts, keep_cells)  # A point that fails here gets its own try, and its own error.
+    from_scratch([key for keys in cells.values() for key in keys if key not in done])
+    if failures:
+        name, first = next(iter(failures.items()))
+        raise stopped(IncompleteError, f"{name} failed: {first}") from first
+    return {key: done[key] for key in around}
 
 
 def _described(key: Key) -> str:

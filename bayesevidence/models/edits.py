@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +14,16 @@ from pytensor.graph.basic import Variable as Symbol
 from pytensor.graph.replace import graph_replace
 
 from bayesevidence.backends.job import Job
+from bayesevidence.backends.region import pinned
 from bayesevidence.errors import EvidenceError
 from bayesevidence.graph.expr import Expr
 from bayesevidence.graph.program import Program
 from bayesevidence.models import families
+from bayesevidence.models.audit import sources_of, with_ancestors
 from bayesevidence.models.labels import free_variable
 from bayesevidence.models.problem import Problem, audited
-from bayesevidence.models.reading import Symbols
+from bayesevidence.models.reading import Reading, Symbols
+from bayesevidence.models.template import observed_through
 from bayesevidence.target import Target, Variable
 
 ELEMENTWISE_TRANSFORMS = ("", "log", "logodds", "interval", "log_exp_m1")
@@ -79,6 +82,30 @@ def _fix(symbols: Symbols, variable: Variable, values: np.ndarray) -> None:
     symbols.terms[rv] = graph_replace(symbols.terms[rv], {symbols.values[rv]: own}, strict=False)
     # A product and a sum keep a Gaussian block recognisable.
     symbols.backward[rv] = own * free.astype(own.dtype) + seen if free.any() else seen
+
+
+def over_data(problem: Problem, names: Sequence[str]) -> Target | None:
+    """The target with these `pm.Data` as its first coordinates, one each and with no prior.
+
+    None if any holds integers, which may decide a shape, or holds observations.
+    """
+    model, symbols = problem.model, copy.copy(problem.reading.symbols)
+    holders = [model[name] for name in names]
+    if any(each.dtype[0] != "f" for each in holders) or set(names) & set(observed_through(model)):
+        return None
+    standins = {pt.random.normal(name=each.name): each for each in holders}
+    inputs = {rv: rv.type() for rv in standins}
+    symbols.free = [*standins, *symbols.free]
+    symbols.initial = [*(pt.constant(np.float64(1)) for _ in standins), *symbols.initial]
+    symbols.inputs, symbols.values = symbols.inputs | inputs, symbols.values | standins
+    symbols.transforms = symbols.transforms | dict.fromkeys(standins)
+    symbols.terms = symbols.terms | {rv: pt.constant(np.float64(0)) for rv in standins}
+    symbols.backward = symbols.backward | {
+        rv: pt.full(each.get_value().shape, inputs[rv]) for rv, each in standins.items()
+    }
+    target = Reading(symbols, problem.roles, problem.data).target
+    read = sources_of([each.log_likelihood for each in target.observations])
+    return pinned(target.over(with_ancestors(target, read)), list(target.variables[: len(names)]))
 
 
 def prior_at_null(original: Problem, null: Problem, name: str) -> Expr:
