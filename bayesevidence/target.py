@@ -61,6 +61,7 @@ class Observation:
     family: str = "Potential"
     values: np.ndarray | None = None
     discrete: bool = False
+    trials: float = 0  # The most that a binomial or multinomial observation is made of.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -134,7 +135,7 @@ class Target:
         return replace(self, weights=weights)
 
     def over(self, names: Collection[str], at: np.ndarray | None = None) -> "Target":
-        """Only these variables stay free. The others lose their priors and are held `at` a point."""
+        """Only these variables stay free. Others lose their priors and are held `at` a point."""
         kept = tuple(variable for variable in self.variables if variable.name in names)
         return replace(self, variables=kept, start=self.start if at is None else at)
 

@@ -80,7 +80,7 @@ def estimate(job: Job, full_rank: bool = False) -> Estimate:
     job.report("Maximising the ELBO")
     mean, scale = fit(job, full_rank)
     log_volume = np.linalg.slogdet(scale)[1] if full_rank else np.log(scale).sum()
-    ratios, mcse = np.zeros(0), np.inf
+    ratios, mcse, shape = np.zeros(0), np.inf, "full-rank" if full_rank else "mean-field"
     while mcse > job.target_error / 2 and ratios.size < max(job.affordable(5), 1):
         noise = job.rng.standard_normal((min(4096, 2**22 // d), d))
         points = mean + scaled(scale, noise)
@@ -88,8 +88,8 @@ def estimate(job: Job, full_rank: bool = False) -> Estimate:
         if not np.isfinite(values).all():
             names = listed(job.target.undefined_terms(integrand.embed(points)[np.argmin(values)]))
             raise UnsuitableError(
-                f"The ELBO is minus infinity: a Gaussian always reaches where the density of {names} "
-                "is zero or undefined. Use method='auto'."
+                "The ELBO is minus infinity: a Gaussian always reaches where the density of "
+                f"{names} is zero or undefined. Use method='auto'."
             )
         ratios = np.append(
             ratios, values + log_volume + ((noise**2).sum(1) + d * math.log(2 * math.pi)) / 2
@@ -100,7 +100,7 @@ def estimate(job: Job, full_rank: bool = False) -> Estimate:
         mcse=mcse,
         method="fullrank_advi" if full_rank else "advi",
         kind="lower_bound",
-        how=f"{counted(d, 'parameter')} by a {'full-rank' if full_rank else 'mean-field'} Gaussian's ELBO",
+        how=f"{counted(d, 'parameter')} by the ELBO of a {shape} Gaussian",
         warnings=short_of_target(mcse, job),
         diagnostics={"n_draws": ratios.size, "log_ratio_sd": float(ratios.std())},
     )

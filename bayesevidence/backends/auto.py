@@ -22,7 +22,9 @@ def explored(job: Job) -> Estimate:
     d = job.integrand.dim
     n = int(min(max(job.affordable(10) / 200, 50 * d), 8000))
     points = smc.explore(job, n).points
-    proposal = Mixture.covering(points, max(1, min(n // (d * d + 10 * d), 100)), job.rng)
+    proposal = Mixture.covering(
+        points, max(1, min(n // (d * d + 10 * d), 100)), job.rng, job.integrand.heavy
+    )
     result = importance.integrate(job, proposal)
     return replace(result, how="by importance sampling around tempered particles")
 

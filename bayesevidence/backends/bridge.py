@@ -121,7 +121,7 @@ def solve(posterior: np.ndarray, proposed: np.ndarray) -> tuple[float, float, fl
 
 
 def bridge(job: Job, draws: np.ndarray) -> tuple[float, float, float, Gaussian]:
-    """The estimate from draws shaped (chain, draw, coordinate), its error, the overlap and a fit."""
+    """From draws (chain, draw, coordinate): the estimate, its error, the overlap and a fit."""
     d, folds, results = draws.shape[-1], np.array_split(draws, N_FOLDS, axis=1), []
     for training, testing in zip(folds, folds[1:] + folds[:1], strict=True):
         training = training.reshape(-1, d)[:: max(1, training[..., 0].size // max(2000, 25 * d))]
@@ -179,11 +179,13 @@ def convergence(job: Job, chains: Chains) -> tuple[dict[str, float], tuple[str, 
     if (r_hats > limit).any():
         names = listed(job.target.names(coordinates[watched[r_hats > limit]]))
         problems.append(
-            f"The chains have not converged in {names} (R-hat {r_hats.max():.2f}). Sample for longer, or reparameterise."
+            f"The chains have not converged in {names} (R-hat {r_hats.max():.2f}). Sample for "
+            "longer, or reparameterise."
         )
     if chains.n_divergent > 0.01 * chains.points[..., 0].size:
         problems.append(
-            f"{chains.n_divergent} transitions diverged, so the draws may miss part of the posterior. Raise target_accept, or reparameterise."
+            f"{chains.n_divergent} transitions diverged, so the draws may miss part of the "
+            "posterior. Raise target_accept, or reparameterise."
         )
     return {"r_hat": float(r_hats.max(initial=1.0)), "n_divergent": chains.n_divergent}, tuple(
         problems
@@ -216,8 +218,8 @@ def missed_mass(job: Job, proposal: Gaussian, log_evidence: float, mcse: float) 
     if gap < max(3.5 * math.hypot(mcse, min(error, 1.0)), 0.002):
         return ()
     return (
-        f"Importance sampling gives {check:.3f}, against {log_evidence:.3f} from the bridge: the chains "
-        "miss or misweigh part of the posterior, such as a second mode. Use method='auto'.",
+        f"Importance sampling gives {check:.3f}, against {log_evidence:.3f} from the bridge: the "
+        "chains miss or misweigh part of the posterior, such as a second mode. Use method='auto'.",
     )
 
 
@@ -242,8 +244,8 @@ def estimate(job: Job) -> Estimate:
             or not draws[:, : draws.shape[1] // N_FOLDS].std((0, 1)).all()
         ):
             raise UnsuitableError(
-                f"Bridge sampling needs at least {MIN_DRAWS} draws in each chain, moving, and none rounded "
-                "onto a bound. Sample for longer, or use method='auto'."
+                f"Bridge sampling needs at least {MIN_DRAWS} draws in each chain, moving, and "
+                "none rounded onto a bound. Sample for longer, or use method='auto'."
             )
         job.report("Bridging")
         log_evidence, mcse, overlap, proposal = bridge(job, draws)
@@ -259,7 +261,8 @@ def estimate(job: Job) -> Estimate:
         n_draws = int(min(n_draws * max(2, 1.3 * (mcse / job.target_error) ** 2), limit))
     if overlap * draws[..., 0].size < 100:
         warnings += (
-            f"The proposal barely overlaps the posterior ({overlap:.1%}). Sample for longer, or reparameterise.",
+            f"The proposal barely overlaps the posterior ({overlap:.1%}). Sample for longer, or "
+            "reparameterise.",
         )
     points = draws.reshape(-1, integrand.dim)
     return Estimate(

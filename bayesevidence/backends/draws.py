@@ -26,7 +26,8 @@ class Draws:
 
 def posterior_draws(job: Job, n: int) -> Draws:
     """About n effective draws from the job's target, with integrated-out coordinates drawn back."""
-    integrand, warnings = job.integrand, ()
+    integrand = job.integrand
+    warnings: tuple[str, ...] = ()
     theta, log_weights = np.zeros((n, 0)), np.zeros(n)
     if not integrand.dim:
         integrand.raw(theta[:1])
@@ -37,7 +38,7 @@ def posterior_draws(job: Job, n: int) -> Draws:
         )
         efficiency = 0.0
         if usable and job.modes.complete:
-            proposal = importance.adapt(job, Mixture.around(job.modes), [])
+            proposal = importance.adapt(job, Mixture.around(job.modes, integrand.heavy))
             theta, log_weights, _ = importance.weigh(
                 job, proposal, job.rng.random((n, integrand.dim + 2)).clip(1e-12)
             )

@@ -23,10 +23,12 @@ class UndefinedDensityError(UnsuitableError):
     """The density is NaN somewhere that matters."""
 
 
-def refuse_if_undefined(integrand: Integrand, typical: np.ndarray) -> None:
+def refuse_if_undefined(job: Job, outer: Estimate) -> None:
     """Walk from the posterior towards each NaN, and see whether the density had died out first."""
+    integrand = job.integrand
     if not integrand.undefined:
         return
+    typical = outer.points[resample(outer.log_weights, 32, job.rng)]
     bad, integrand.undefined = np.concatenate(integrand.undefined), []
     distances = (((bad[:, None] - typical) / (typical.std(0) + 1e-300)) ** 2).sum(-1)
     nearest = np.argsort(distances.min(1))[:8]
@@ -42,7 +44,16 @@ def refuse_if_undefined(integrand: Integrand, typical: np.ndarray) -> None:
             values[defined],
             middle[~defined],
         )
-    if (height > floor).any():
+    if not (height > floor).any():
+        return
+    # The neck of a funnel is dense yet holds no mass, so see whether draws really come near.
+    draws = outer.points[
+        resample(outer.log_weights, int(np.clip(job.affordable(0.2), 256, 8192)), job.rng)
+    ]
+    low, high = np.quantile(draws, [0.16, 0.84], axis=0)
+    nudges = 0.2 * (high - low) * job.rng.standard_normal(draws.shape)
+    nudges[:, integrand.discrete] = job.rng.integers(-1, 2, nudges[:, integrand.discrete].shape)
+    if not (integrand.raw(draws + nudges) < np.inf).all():
         raise undefined_at(integrand, bad[np.argmax(height)])
 
 
@@ -58,8 +69,9 @@ def undefined_at(integrand: Integrand, theta: np.ndarray) -> UndefinedDensityErr
         f"{name}={np.array2string(values[name][0], precision=4, threshold=4)}" for name in outer
     )
     return UndefinedDensityError(
-        f"The density of {names} is NaN or infinite where the posterior has mass{place and f' (near {place})'}. "
-        "Restrict the priors to where the model is defined, or rescale the model so that it does not overflow."
+        f"The density of {names} is NaN or infinite where the posterior has "
+        f"mass{place and f' (near {place})'}. Restrict the priors to where the model is defined, "
+        "or rescale the model so that it does not overflow."
     )
 
 
@@ -76,12 +88,10 @@ def inner_errors(job: Job, outer: Estimate) -> np.ndarray:
         spread, mcse, spent = errors.std(), log_mean(errors)[1], errors.size * work
         # A few draws can show that an error is negligible, but not how large it is.
         enough = errors.size >= 128 or spread < job.target_error / 3
-        precise = mcse < job.target_error / (100 if spent < SECOND / 100 else 2)
+        precise = mcse < job.target_error / (100 if spent < SECOND / 100 else 1.5)
         if (
-            (enough
-            and (precise or spent > 10 * job.effort * SECOND))
-            or spent > 60 * job.effort * SECOND
-        ):
+            enough and (precise or spent > 10 * job.effort * SECOND)
+        ) or spent > 60 * job.effort * SECOND:
             return errors
         if errors.size == 16 and spread > job.target_error and integrand.reduction.refine():
             return np.zeros(0)
@@ -114,7 +124,7 @@ def finished(outer_integral: Backend) -> Backend:
             outer = outer_integral(job) if integrand.dim else at_a_point(job)
             if not np.isfinite(outer.log_evidence):
                 raise nowhere_positive(integrand)
-            refuse_if_undefined(integrand, outer.points[resample(outer.log_weights, 32, job.rng)])
+            refuse_if_undefined(job, outer)
             errors = inner_errors(job, outer) if integrand.reduction.inner.size else np.zeros(2)
             # Counts cut off too early hide any amount of mass, however steady the error looks.
             if errors.size and abs(errors.mean()) > 0.5 and integrand.reduction.refine():
@@ -133,7 +143,8 @@ def corrected(job: Job, outer: Estimate, errors: np.ndarray) -> Estimate:
         if errors.std() > 0.3 and tail_diagnostics(errors)[1]:
             names = listed(job.target.names(integrand.reduction.inner))
             warnings += (
-                f"The integral over {names} rests on a few draws. Try method='bridge' with marginalize=False.",
+                f"The integral over {names} rests on a few draws. Try method='bridge' with "
+                "marginalize=False.",
             )
         mcse = math.hypot(outer.mcse, inner_mcse)
         outer = replace(outer, log_evidence=outer.log_evidence + shift, mcse=mcse, kind="estimate")

@@ -5,6 +5,7 @@ thin. Pilot draws only shape it; the estimate comes from fresh ones.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from bayesevidence.structure.integrand import SECOND, counted, log_sum
 from bayesevidence.structure.modes import MAX_DIM
 
 N_COPIES = 16  # Independent randomisations, whose spread gives the error.
-MAX_STORED = 2**24  # Numbers kept in memory.
+MAX_STORED = 2**25  # Numbers kept in memory.
 Sample = tuple[np.ndarray, np.ndarray, np.ndarray]  # Points, log weights, log densities.
 
 
@@ -54,11 +55,14 @@ def improved(proposal: Mixture, sample: Sample, n_new: int, rng: np.random.Gener
     )
 
 
-def adapt(job: Job, proposal: Mixture, samples: list[Sample]) -> Mixture:
+def adapt(job: Job, proposal: Mixture) -> Mixture:
     """Refit until the proposal is efficient, or stops improving."""
     d, best, best_efficiency, stale, spent = proposal.dim, proposal, -1.0, 0, 0
+    samples: list[Sample] = []
     for step in range(16):
-        wanted = max(256, 32 * d, d * d, 16 * d * len(proposal.shares))
+        wanted = max(
+            256, 32 * d, d * d, 16 * d * len(proposal.shares), min(job.affordable(0.002), 1024)
+        )
         n = 2 ** math.ceil(math.log2(min(wanted, max(job.affordable(1), 16 * d, 128), 2**15)))
         job.report(f"Adapting the proposal (round {step + 1})")
         samples.append(weigh(job, proposal, Sobol(d + 2, 1, job.rng).next(n)))
@@ -78,48 +82,91 @@ def adapt(job: Job, proposal: Mixture, samples: list[Sample]) -> Mixture:
     return best
 
 
-def sample(job: Job, proposal: Mixture) -> tuple[Sample, float, float]:
-    """Double the draws until the error is small; give them, the log mean weight and its error."""
-    sobol, parts, n = Sobol(proposal.dim + 2, N_COPIES, job.rng), [], 0
-    sums = np.full(N_COPIES, -np.inf)
-    work = job.integrand.work + proposal.work
-    first = 2 ** int(np.clip(math.log2(SECOND / 50 / work / N_COPIES), 5, 8))
+class Tally:
+    """Running sums that give each copy's mean weight, less what the controls explain of it."""
+
+    def __init__(self, proposal: Mixture, rng: np.random.Generator) -> None:
+        self.proposal, self.sobol = proposal, Sobol(proposal.dim + 2, N_COPIES, rng)
+        self.n_pairs, self.unit = 0, -np.inf
+        self.parts: list[Sample] = []
+        size = 1 + len(proposal.controls(proposal.centres))
+        self.sums, self.products = np.zeros((size, N_COPIES)), np.zeros((size, size))
+
+    def extend(self, job: Job, n_pairs: int) -> None:
+        """Add mirrored pairs of draws to every copy. Mirroring cancels the posterior's skew."""
+        uniform = self.sobol.next(n_pairs)
+        mirrored = np.concatenate([uniform[..., :2], 1 - uniform[..., 2:]], axis=-1)
+        self.parts.append(weigh(job, self.proposal, np.stack([uniform, mirrored], axis=2)))
+        points, log_weights, _ = self.parts[-1]
+        unit = max(self.unit, log_weights.max(), -1e300)
+        for row in (self.sums[0], self.products[0], self.products[:, 0]):
+            row *= math.exp(self.unit - unit)
+        columns = np.vstack([np.exp(log_weights - unit), self.proposal.controls(points)])
+        pairs = (columns[:, ::2] + columns[:, 1::2]) / 2
+        self.sums += pairs.reshape(len(pairs), N_COPIES, -1).sum(-1)
+        self.products += pairs @ pairs.T
+        self.n_pairs, self.unit = self.n_pairs + n_pairs, unit
+
+    def log_mean(self) -> tuple[float, float]:
+        means, n = self.sums / self.n_pairs, self.n_pairs * N_COPIES
+        covariance = self.products / n - np.outer(means.mean(1), means.mean(1))
+        adjusted = (
+            means[0] - np.linalg.lstsq(covariance[1:, 1:], covariance[1:, 0], 1e-10)[0] @ means[1:]
+        )
+        with np.errstate(divide="ignore"):
+            mean, mcse = log_mean(np.log(adjusted if (adjusted > means[0] / 2).all() else means[0]))
+        # The fitted slopes flatter the spread a little.
+        return self.unit + mean, mcse * math.sqrt(1 + 2 * len(means) / n)
+
+
+def sample(job: Job, proposal: Mixture, patience: float) -> tuple[Sample, float, float]:
+    """Double the draws until the error is small; give them, the log mean weight and its error.
+
+    `patience` caps the nominal seconds spent.
+    """
+    tally, d = Tally(proposal, job.rng), proposal.dim
+    work = 2 * N_COPIES * (job.integrand.work + proposal.work) / SECOND
+    more = 2 ** int(np.clip(math.log2(0.02 / work), 4, 7))
     while True:
-        more = n or first
-        parts.append(weigh(job, proposal, sobol.next(more)))
-        n, sums = n + more, np.logaddexp(sums, log_sum(parts[-1][1].reshape(N_COPIES, -1), 1))
-        mean, mcse = log_mean(sums - math.log(n))
-        spent = n * N_COPIES * work / SECOND
+        step = min(more, 512)
+        for _ in range(more // step):
+            tally.extend(job, step)
+        (mean, mcse), more = tally.log_mean(), tally.n_pairs
         # Go well past the target while that is nearly free.
-        wanted = job.target_error / (100 if spent < 0.02 else 4 if spent < 0.5 else 1.5)
-        if (
-            mcse < wanted
-            or spent > 15 * job.effort
-            or n * N_COPIES * (proposal.dim + 2) > MAX_STORED * job.effort / 2
-        ):
+        wanted = job.target_error / (
+            100 if more * work < 0.02 else 4 if more * work < 0.25 else 1.5
+        )
+        full = 4 * more * N_COPIES * (d + 2) > MAX_STORED * job.effort
+        foreseen = more * work * min((mcse / wanted) ** 2, 4)
+        if mcse < wanted or foreseen > 4 * patience * job.effort or full:
             points, log_weights, values = (
-                np.concatenate(each) for each in zip(*parts, strict=True)
+                np.concatenate(each) for each in zip(*tally.parts, strict=True)
             )
             return (points, log_weights, values), mean, mcse
         job.report(f"Importance sampling (error {mcse:.2g})")
 
 
 def integrate(job: Job, proposal: Mixture) -> Estimate:
-    """Adapt a first proposal and sample from it, starting over if a few draws dominate."""
-    pilots: list[Sample] = []
-    for _ in range(3):
-        proposal = adapt(job, proposal, pilots)
-        drawn, log_evidence, mcse = sample(job, proposal)
+    """Adapt a proposal and sample from it. If that goes badly, learn from it and start over."""
+    proposal = adapt(job, proposal)
+    for patience in (0.1, 0.4, 2, 15):
+        drawn, log_evidence, mcse = sample(job, proposal, patience)
         diagnostics, dominated = tail_diagnostics(drawn[1])
-        if not dominated or not np.isfinite(log_evidence) or len(drawn[0]) > job.affordable(5):
+        if not np.isfinite(log_evidence) or (mcse < job.target_error / 1.5 and not dominated):
             break
-        heaviest = np.argsort(drawn[1])[-(2**16) :]
-        pilots = [(drawn[0][heaviest], drawn[1][heaviest], drawn[2][heaviest])]
-        proposal = improved(proposal, pilots[0], 4, job.rng)
+        if patience < 15:
+            # All but the heaviest draws are thinned, to bound the cost of refitting.
+            stride, order = 1 + len(drawn[1]) // 2**14, np.argsort(-drawn[1])
+            kept = np.concatenate([order[:2048], order[2048::stride]])
+            log_weights = drawn[1][kept] + math.log(stride) * (np.arange(kept.size) >= 2048)
+            n_new = 4 if proposal.dim <= 40 else 0
+            proposal = improved(
+                proposal, (drawn[0][kept], log_weights, drawn[2][kept]), n_new, job.rng
+            )
     warning = (
-        f"A few draws dominate the importance weights (Pareto k = {diagnostics.get('pareto_k', math.inf):.2f}, "
-        f"effective size {diagnostics['ess']:.0f}), so the error may be far larger than stated. "
-        "Try method='bridge' or 'smc'."
+        "A few draws dominate the importance weights (Pareto k = "
+        f"{diagnostics.get('pareto_k', math.inf):.2f}, effective size {diagnostics['ess']:.0f}), "
+        "so the error may be far larger than stated. Try method='bridge' or 'smc'."
     )
     return Estimate(
         log_evidence=log_evidence,
@@ -137,11 +184,14 @@ def integrate(job: Job, proposal: Mixture) -> Estimate:
 def estimate(job: Job) -> Estimate:
     job.require_smooth("Importance sampling", MAX_DIM)
     modes = job.modes
-    result = integrate(job, Mixture.around(modes))
-    unfinished = "New modes were still being found when the search ended, so some mass may be missing. Try method='smc'."
-    changes = {
-        "how": result.how + (f" around {counted(len(modes), 'mode')}" if len(modes) > 1 else ""),
-        "warnings": result.warnings + (() if modes.complete else (unfinished,)),
-        "diagnostics": result.diagnostics | {"n_modes": len(modes)},
-    }
-    return Estimate(**vars(result) | changes)
+    result = integrate(job, Mixture.around(modes, job.integrand.heavy))
+    unfinished = (
+        "New modes were still being found when the search ended, so some mass may be missing. "
+        "Try method='smc'."
+    )
+    return replace(
+        result,
+        how=result.how + (f" around {counted(len(modes), 'mode')}" if len(modes) > 1 else ""),
+        warnings=result.warnings + (() if modes.complete else (unfinished,)),
+        diagnostics=result.diagnostics | {"n_modes": len(modes)},
+    )

@@ -110,7 +110,8 @@ class Job:
         if integrand.dim > max_dim:
             raise UnsuitableError(
                 f"{what} handles at most {counted(max_dim, 'dimension')}, and this model has "
-                f"{integrand.dim:,} ({listed(self.target.names(integrand.coordinates))}). Use method='auto'."
+                f"{integrand.dim:,} ({listed(self.target.names(integrand.coordinates))}). Use "
+                "method='auto'."
             )
 
 

@@ -30,9 +30,9 @@ def polished(job: Job) -> Modes:
         )
     if not rough.settled or not (settled & steady)[0]:
         raise UnsuitableError(
-            f"The density over {listed(job.target.names(job.integrand.coordinates))} has no mode with "
-            "negative-definite curvature: its top is a funnel, a ridge, a cusp or a boundary. "
-            "Laplace's approximation is undefined there. Use method='auto'."
+            f"The density over {listed(job.target.names(job.integrand.coordinates))} has no mode "
+            "with negative-definite curvature: its top is a funnel, a ridge, a cusp or a "
+            "boundary. Laplace's approximation is undefined there. Use method='auto'."
         )
     kept = settled & steady
     return Modes(points[kept], frames[kept], job.integrand(points[kept]))
@@ -54,8 +54,8 @@ def estimate(job: Job) -> Estimate:
     )
     error, noise_in_error = log_mean(ratios)
     warning = (
-        f"The posterior is far from Gaussian: a rough check puts Laplace's error near {-error:+.1f} nats. "
-        "Use method='auto' for an estimate with a known error."
+        "The posterior is far from Gaussian: a rough check puts Laplace's error near "
+        f"{-error:+.1f} nats. Use method='auto' for an estimate with a known error."
     )
     return Estimate(
         log_evidence=float(log_sum(modes.log_masses)),

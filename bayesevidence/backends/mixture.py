@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
+from scipy.interpolate import CubicSpline
 from scipy.stats import qmc
 
 from bayesevidence.backends.weights import effective_size, normalised
@@ -31,9 +32,49 @@ class Sobol:
         return (((self._engine.random(n) * 2**BITS).astype(int) ^ self._masks) + 0.5) / 2**BITS
 
 
+@cache
+def radii(dof: float) -> CubicSpline:
+    """Maps a normal draw to the log of a Student-t's random scale, to about ten digits."""
+    z = np.linspace(-7.5, 7.5, 601)
+    below, above = (
+        f(dof / 2, special.ndtr(-np.abs(z))) for f in (special.gammaincinv, special.gammainccinv)
+    )
+    return CubicSpline(z, np.log(dof / 2 / np.where(z < 0, below, above)) / 2)
+
+
 def log_student(squared: np.ndarray, dof: float, d: int) -> np.ndarray:
     constant = math.lgamma((dof + d) / 2) - math.lgamma(dof / 2) - d / 2 * math.log(dof * math.pi)
     return constant - (dof + d) / 2 * np.log1p(squared / dof)
+
+
+@dataclass(frozen=True)
+class Warp:
+    """Stretches some coordinates by sinh, which turns polynomial tails into exponential ones.
+
+    No elliptical proposal can follow a Cauchy tail that runs along one axis.
+    """
+
+    columns: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def outward(self, points: np.ndarray) -> np.ndarray:
+        """Stretch in place."""
+        offsets = (points[:, self.columns] - self.centre) / self.scale
+        points[:, self.columns] = self.centre + self.scale * np.sinh(offsets.clip(-200, 200))
+        return points
+
+    def inward(self, points: np.ndarray) -> np.ndarray:
+        if self.columns.size:
+            points, offsets = points.copy(), (points[:, self.columns] - self.centre) / self.scale
+            points[:, self.columns] = self.centre + self.scale * np.arcsinh(offsets)
+        return points
+
+    def log_jacobian(self, points: np.ndarray) -> np.ndarray:
+        return np.log1p(((points[:, self.columns] - self.centre) / self.scale) ** 2).sum(1) / 2
+
+
+UNWARPED = Warp(np.zeros(0, int), np.zeros(0), np.zeros(0))
 
 
 @dataclass(frozen=True)
@@ -44,24 +85,33 @@ class Mixture:
     frames: np.ndarray
     shares: np.ndarray
     dof: float = 8.0
+    warp: Warp = UNWARPED
 
     @classmethod
-    def around(cls, modes: Modes) -> "Mixture":
+    def around(cls, modes: Modes, heavy: np.ndarray = UNWARPED.columns) -> "Mixture":
+        """A component at each mode. `heavy` lists coordinates that may have polynomial tails."""
+        extent = np.linalg.norm(modes.frames[0], axis=1) + np.ptp(modes.points, axis=0)
+        warp = Warp(heavy, modes.points[0, heavy], 2 * extent[heavy])
         # Laplace's masses are rough, so the lesser modes get more than their due.
-        shares = normalised(modes.log_masses / 2)
-        return cls(modes.points, modes.frames, shares, 8.0 + modes.points.shape[1] / 2)
+        shares, dof = normalised(modes.log_masses / 2), 8.0 + modes.points.shape[1] / 2
+        return cls(warp.inward(modes.points), modes.frames, shares, dof, warp)
 
     @classmethod
-    def covering(cls, points: np.ndarray, n_components: int, rng: np.random.Generator) -> "Mixture":
+    def covering(
+        cls,
+        points: np.ndarray,
+        n_components: int,
+        rng: np.random.Generator,
+        heavy: np.ndarray = UNWARPED.columns,
+    ) -> "Mixture":
         """A fit to equally weighted points."""
-        spread = points.std(0) + 1e-12 * np.abs(points).mean(0) + 1e-300
-        centres = points[rng.choice(len(points), n_components, replace=False)]
-        frames = np.tile(
-            np.diag(spread / n_components ** (1 / points.shape[1])), (n_components, 1, 1)
-        )
-        rough = cls(
-            centres, frames, np.full(n_components, 1 / n_components), 8.0 + points.shape[1] / 2
-        )
+        low, middle, high = np.quantile(points[:, heavy], [0.25, 0.5, 0.75], axis=0)
+        warp, d = Warp(heavy, middle, high - low + 1e-300), points.shape[1]
+        inside = warp.inward(points)
+        spread = inside.std(0) + 1e-12 * np.abs(inside).mean(0) + 1e-150
+        centres = inside[rng.choice(len(points), n_components, replace=False)]
+        frames = np.tile(np.diag(spread / n_components ** (1 / d)), (n_components, 1, 1))
+        rough = cls(centres, frames, np.full(n_components, 1 / n_components), 8.0 + d / 2, warp)
         return rough.fitted(points, np.zeros(len(points)), 3 if n_components == 1 else 8)
 
     @property
@@ -75,7 +125,7 @@ class Mixture:
     @property
     def work(self) -> float:
         """The cost of drawing one point and evaluating its density."""
-        return 800 + 30 * self.dim + len(self.shares) * (60 + 3 * self.dim + self.dim**2 / 10)
+        return 400 + 40 * self.dim + len(self.shares) * (150 + 6 * self.dim + self.dim**2 / 10)
 
     def _squared(self, points: np.ndarray) -> np.ndarray:
         whitened = (
@@ -90,22 +140,42 @@ class Mixture:
         return radial + (np.log(self.shares) - log_volume(self.frames))[:, None]
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        chunks = np.array_split(points, 1 + len(points) * len(self.shares) // 2**17)
-        return np.concatenate(
+        chunks = np.array_split(
+            self.warp.inward(points), 1 + len(points) * len(self.shares) // 2**16
+        )
+        return -self.warp.log_jacobian(points) + np.concatenate(
             [log_sum(self._joint(self._squared(each), self.dof), 0) for each in chunks]
         )
+
+    def controls(self, points: np.ndarray) -> np.ndarray:
+        """Functions of the points, along the first axis, whose means under the mixture are zero.
+
+        They are the ratios of two Gaussian twins to the mixture, which account for its excess
+        tails, and for a lone component the twin's second moments, which account for misfit.
+        """
+        points = self.warp.inward(points)
+        squared = self._squared(points)
+        variances = np.array([1, 1 + self.dim**-0.5 / 2])[:, None, None]
+        offsets = (np.log(self.shares) - log_volume(self.frames))[:, None]
+        twins = offsets - (self.dim * np.log(2 * math.pi * variances) + squared / variances) / 2
+        ratios = np.exp(log_sum(twins, 1) - log_sum(self._joint(squared, self.dof), 0))
+        if len(self.shares) > 1 or self.dim > 12:
+            return ratios - 1
+        z, (i, j) = self._inverses[0] @ (points - self.centres).T, np.triu_indices(self.dim)
+        return np.vstack([ratios - 1, ratios[0] * (z[i] * z[j] - (i == j)[:, None])])
 
     def transform(self, uniform: np.ndarray) -> np.ndarray:
         """Draws made from uniform numbers, `dim + 2` for each."""
         edges = np.cumsum(self.shares)
         component = np.searchsorted(edges[:-1], uniform[:, 0] * edges[-1])
         within = (edges[component] - uniform[:, 0] * edges[-1]) / self.shares[component]
-        dof = np.where(within < SAFETY, SAFETY_DOF, self.dof)
-        radius = np.sqrt(dof / 2 / special.gammaincinv(dof / 2, uniform[:, 1]))
-        points = special.ndtri(uniform[:, 2:]) * radius[:, None]
+        normal = special.ndtri(uniform[:, 1:])
+        log_radius = radii(self.dof)(normal[:, 0])
+        log_radius[within < SAFETY] = radii(SAFETY_DOF)(normal[within < SAFETY, 0])
+        points = normal[:, 1:] * np.exp(log_radius)[:, None]
         for each, (centre, frame) in enumerate(zip(self.centres, self.frames, strict=True)):
             points[component == each] = centre + points[component == each] @ frame.T
-        return points
+        return self.warp.outward(points)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.transform(rng.random((n, self.dim + 2)).clip(1e-12))
@@ -119,7 +189,7 @@ class Mixture:
             self,
         )
         useful = weights > 1e-4 / size
-        points, weights = points[useful], weights[useful]
+        points, weights = self.warp.inward(points[useful]), weights[useful]
         for _ in range(n_steps):
             squared = mixture._squared(points)
             joint = mixture._joint(squared, self.dof)
@@ -139,16 +209,16 @@ class Mixture:
                         centres[each] + frames[each] @ mean,
                         frames[each] @ root,
                     )
-            mixture = Mixture(
-                centres, frames, (shares + 0.02 / len(shares)) / (shares.sum() + 0.02), self.dof
-            )
+            shares = (shares + 0.02 / len(shares)) / (shares.sum() + 0.02)
+            mixture = replace(self, centres=centres, frames=frames, shares=shares)
         return mixture
 
     def with_best_tails(
         self, points: np.ndarray, log_weights: np.ndarray, log_target: np.ndarray
     ) -> "Mixture":
         """The degrees of freedom that would give the least variable weights."""
-        squared = self._squared(points)
+        squared = self._squared(self.warp.inward(points))
+        log_target = log_target + self.warp.log_jacobian(points)
         choices = [4.0, 8.0, 16.0 + self.dim, 40.0 + 8 * self.dim]
         moments = [
             log_sum(log_weights + log_target - log_sum(self._joint(squared, dof), 0))
@@ -158,11 +228,10 @@ class Mixture:
 
     def with_components_at(self, points: np.ndarray) -> "Mixture":
         """More components, each shaped like the nearest one."""
-        frames = self.frames[self._squared(points).argmin(0)]
-        shares = np.concatenate([0.8 * self.shares, np.full(len(points), 0.2 / len(points))])
-        return Mixture(
-            np.vstack([self.centres, points]),
-            np.concatenate([self.frames, frames]),
-            shares,
-            self.dof,
+        points = self.warp.inward(points)
+        return replace(
+            self,
+            centres=np.vstack([self.centres, points]),
+            frames=np.concatenate([self.frames, self.frames[self._squared(points).argmin(0)]]),
+            shares=np.append(0.8 * self.shares, np.full(len(points), 0.2 / len(points))),
         )

@@ -18,7 +18,8 @@ MAX_DRAWS = 2**22
 def average(job: Job) -> Estimate:
     target, integrand = job.target, job.integrand
     limit = min(job.affordable(5), MAX_DRAWS * job.effort, 2**27 * job.effort / target.dim)
-    priors, joints, kept, mcse, doubts = np.zeros(0), np.zeros(0), [], np.inf, ()
+    priors, joints, kept, mcse = np.zeros(0), np.zeros(0), [], np.inf
+    doubts: tuple[str, ...] = ()
     while mcse > job.target_error / 1.5 and priors.size < max(limit, 1):
         draws = prior_draws(job, int(min(max(priors.size, 8192), 2**22 // target.dim)))
         likelihood, doubts = target.log_likelihood(draws.points), draws.warnings
@@ -37,12 +38,13 @@ def average(job: Job) -> Estimate:
         job.report(f"Averaging over the prior (error {mcse:.2g})")
     if not kept:
         raise UnsuitableError(
-            f"The likelihood is zero at all {priors.size:,} draws from the prior. Use method='auto'."
+            f"The likelihood is zero at all {priors.size:,} draws from the prior. Use "
+            "method='auto'."
         )
     diagnostics, dominated = tail_diagnostics(joints)
     warning = (
-        f"A few prior draws dominate the average (effective size {diagnostics['ess']:.0f} of {priors.size:,}), "
-        "so it is probably too low. Use method='auto'."
+        f"A few prior draws dominate the average (effective size {diagnostics['ess']:.0f} of "
+        f"{priors.size:,}), so it is probably too low. Use method='auto'."
     )
     return Estimate(
         log_evidence=float(log_sum(joints) - log_sum(priors)),

@@ -68,7 +68,8 @@ def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: flo
     fresh = np.vstack(
         [rules.ball(min(3.5 / spacing, 10), d), np.round(unstretched / spacing - shift).astype(int)]
     )
-    keys, nodes, points, masses, top = np.zeros(0, int), [], [], [], -np.inf
+    nodes: list[np.ndarray] = []
+    keys, points, masses, top = np.zeros(0, int), [], [], -np.inf
     while fresh.size:
         new, first = np.unique(fresh @ digits, return_index=True)
         unseen = np.append(keys, np.iinfo(int).max)[np.searchsorted(keys, new)] != new
@@ -81,7 +82,8 @@ def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: flo
         if np.abs(fresh).max(initial=0) * spacing > MAX_RADIUS:
             names = listed(job.target.names(job.integrand.coordinates))
             raise DivergentError(
-                f"The density does not die out along {names}, so its integral is infinite. Use proper priors."
+                f"The density does not die out along {names}, so its integral is infinite. Use "
+                "proper priors."
             )
         offsets, log_jacobian = rules.stretched((fresh + shift) * spacing)
         nodes.append(fresh)
@@ -142,18 +144,15 @@ def estimate(job: Job) -> Estimate:
         resolved = ripple < wanted / 10 or (costly and ripple < 3 * wanted and change < wanted / 5)
         best = Estimate(
             log_evidence=totals[-1],
-            mcse=math.hypot(change, ripple**2 if resolved else ripple / 2),
+            mcse=math.hypot(change, ripple / 8 if resolved else ripple / 2),
             method="quadrature",
             how="on a grid" + (f" around {counted(len(modes), 'mode')}" if len(modes) > 1 else ""),
             diagnostics={"n_nodes": len(points), "n_modes": len(modes), "ripple": float(ripple)},
             points=points,
             log_weights=masses,
         )
-        if (
-            (resolved
-            and change < wanted / (3 if costly else 100))
-            or (costly
-            and best.mcse < wanted / 10)
+        if (resolved and change < wanted / (3 if costly else 100)) or (
+            costly and best.mcse < wanted / 3
         ):
             break
     if best is None:

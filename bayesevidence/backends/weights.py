@@ -52,7 +52,7 @@ def tail_diagnostics(log_weights: np.ndarray) -> tuple[dict[str, float], bool]:
         normalised(log_weights).max(),
     )
     # A steep tail is harmless while even its largest weight is a tiny share of the sum.
-    heavy = k > 0.7 and largest > max(0.002, 10 / log_weights.size)
+    heavy = k > 0.7 and largest > max(0.0005, 10 / log_weights.size)
     return {"pareto_k": k, "ess": ess, "n_draws": log_weights.size}, bool(
         heavy or ess < min(100, log_weights.size / 4)
     )

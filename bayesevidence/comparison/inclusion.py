@@ -40,6 +40,10 @@ def inclusion(table: ComparisonTable, terms: Any = None, *, matched: bool = Fals
     """
     if not isinstance(table, ComparisonTable):
         raise EvidenceError(f"inclusion takes a table from compare, not a {type(table).__name__}.")
+    searched = getattr(table, "searched_inclusion", None)
+    if searched is not None and terms is None and not matched:
+        # A search lists only some models, so it carries its own unbiased estimates.
+        return searched.copy()
     frame = terms_frame(table.terms if terms is None else terms, table.index)
     contains = np.ascontiguousarray(frame.to_numpy(bool).T)
     usable = _matched(contains, frame.columns) if matched else np.ones_like(contains)

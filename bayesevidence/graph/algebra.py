@@ -1,13 +1,14 @@
 """Build elementwise expressions, simplifying as they are built.
 
 The rules serve three ends: they remove work, they keep densities finite far into the
-tails (log(sigmoid(x)) is -softplus(-x)), and they expose structure (log(exp(x)) is linear).
+tails (log(sigmoid(x)) is x - softplus(x)), and they expose structure (log(exp(x)) is linear).
 """
 
 import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from bayesevidence.graph.elementwise import FUNCTIONS, facts_of
 from bayesevidence.graph.expr import (
@@ -16,6 +17,7 @@ from bayesevidence.graph.expr import (
     Expr,
     broadcast,
     constant,
+    linear,
     reduce,
     reshape,
     take,
@@ -98,7 +100,25 @@ def complement(p: Expr) -> Expr | None:
     return None
 
 
+def between(a: Expr, b: Expr) -> Expr | None:
+    """A difference of running sums as the sum of what lies between, which does not cancel."""
+    running = a.args[0]
+    summed = running.op == "call" and running.data.name == "cumsum" and running.ndim == 1
+    if (
+        not summed
+        or b.args[0] is not running
+        or a.shape != b.shape
+        or a.size * running.size > 2**20
+    ):
+        return None
+    place = np.arange(running.size)
+    inside = (place <= a.data.reshape(-1, 1)).astype(float) - (place <= b.data.reshape(-1, 1))
+    return reshape(linear(sparse.csr_array(inside), running.args[0]), a.shape)
+
+
 def sub(a: Expr, b: Expr) -> Expr | None:
+    if a.op == b.op == "take":
+        return between(a, b)
     if equals(a, 0):
         return apply("neg", b)
     return a if equals(b, 0) else complement(b) if equals(a, 1) else None
@@ -138,7 +158,10 @@ def log(x: Expr) -> Expr | None:
     if x.op == "exp":
         return a
     if x.op == "sigmoid":
-        return apply("neg", apply("softplus", apply("neg", a)))
+        # Both log(p) and log(1 - p) are written with the same softplus, which is computed once.
+        if a.op == "neg":
+            return apply("neg", apply("softplus", a.args[0]))
+        return apply("sub", a, apply("softplus", a))
     if x.op == "ndtr":
         return apply("log_ndtr", a)
     if x.op == "reduce" and x.data[0] == "sum" and a.op == "exp":

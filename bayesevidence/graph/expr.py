@@ -63,7 +63,7 @@ class Call:
     run
         Takes the arguments, with two leading batch axes on those that are not constant.
     pullback
-        From the arguments, the result's adjoint and an argument's position, that argument's adjoint.
+        Gives one argument's adjoint from the arguments, the result's adjoint and its position.
     linear_in
         Position of an argument in which the operation is linear.
     core
@@ -78,6 +78,7 @@ class Call:
     linear_in: int | None = None
     core: tuple[int, ...] | None = None
     work: float = 0.0
+    name: str = ""
 
 
 def widen(value: Any) -> np.ndarray:
@@ -238,6 +239,8 @@ def matmul(left: Expr, right: Expr) -> Expr:
         # Indicator columns are common, and a dense product would make them quadratic.
         if matrix.size > 4096 and np.count_nonzero(matrix) < 0.1 * matrix.size:
             matrix = sparse.csr_array(matrix)
+        elif matrix.shape[0] > matrix.shape[1]:
+            matrix = np.asfortranarray(matrix)  # BLAS is much faster along the long side.
         return reshape(linear(matrix, right), shape)
     if not right.sources and math.prod(right.shape[:-2]) == 1 and left.size == left.shape[-1]:
         return reshape(matmul(transpose(right), transpose(left)), shape)

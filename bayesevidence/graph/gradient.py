@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -78,6 +79,20 @@ def summed_to(adjoint: Expr, shape: tuple[int, ...]) -> Expr:
     return reshape(reduce("sum", adjoint, axes), shape)
 
 
+def multiplied(matrix: Any, x: Expr) -> Expr:
+    """`linear`, but X'(X v / σ²) becomes (X'X) v / σ², whose cost is free of the number of rows."""
+    n_out, n_in = matrix.shape
+    if n_out < n_in and x.op == "linear" and x.args[0].size <= n_out:
+        return linear(matrix @ x.data, x.args[0])
+    if n_out < n_in and x.op == "neg":
+        return apply("neg", multiplied(matrix, x.args[0]))
+    if n_out < n_in and x.op in ("mul", "chain", "div"):
+        for long, short in (x.args, x.args[::-1])[: 1 if x.op == "div" else 2]:
+            if short.size == 1 and long.sources and short.facts.finite:
+                return apply(x.op, multiplied(matrix, long), short)
+    return linear(matrix, x)
+
+
 def through_reduction(expr: Expr, adjoint: Expr) -> Expr:
     (name, axes), (arg,) = expr.data, expr.args
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(arg.shape))
@@ -108,7 +123,7 @@ def pull_back(expr: Expr, adjoint: Expr, position: int) -> Expr:
     if op == "reduce":
         return through_reduction(expr, adjoint)
     if op == "linear":
-        return linear(expr.data.T, adjoint)
+        return multiplied(expr.data.T, adjoint)
     if op == "matmul":
         pair = (transpose(args[0]), adjoint) if position else (adjoint, transpose(args[1]))
         if not pair[0].sources and not pair[1].sources:

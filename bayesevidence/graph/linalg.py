@@ -30,16 +30,23 @@ def solve_triangular(matrices: np.ndarray, right: np.ndarray, lower: bool = True
         return solution
     matrices = matrices.reshape((1,) * (solution.ndim - matrices.ndim) + matrices.shape)
     right = np.broadcast_to(right, solution.shape)
+    if matrices.shape[:-2] == lead:
+        for at in np.ndindex(lead):
+            solution[at] = solve_one(matrices[at], right[at], lower)
+        return solution
     for at in np.ndindex(matrices.shape[:-2]):
         block = tuple(
             i if length > 1 else slice(None) for i, length in zip(at, matrices.shape, strict=False)
         )
         columns = np.moveaxis(right[block], -2, 0)
-        solved, info = lapack.dtrtrs(
-            matrices[at].T, columns.reshape(n, -1), lower=not lower, trans=1
-        )
-        solution[block] = np.nan if info else np.moveaxis(solved.reshape(columns.shape), 0, -2)
+        solved = solve_one(matrices[at], columns.reshape(n, -1), lower)
+        solution[block] = np.moveaxis(solved.reshape(columns.shape), 0, -2)
     return solution
+
+
+def solve_one(matrix: np.ndarray, right: np.ndarray, lower: bool) -> np.ndarray:
+    solved, info = lapack.dtrtrs(matrix.T, right, lower=not lower, trans=1)
+    return np.full_like(solved, np.nan) if info else solved
 
 
 def log_diagonal(factors: np.ndarray) -> np.ndarray:

@@ -117,7 +117,8 @@ def conditions(part: Addends) -> Iterator[Addends]:
 
 def decompose(parts: Sequence[Addends]) -> tuple[list[Addends], list[Addends]]:
     """The leaves of a sum, and the counts of invalid parameters that make it minus infinity."""
-    leaves, invalid = [], []
+    leaves: list[Addends] = []
+    invalid: list[Addends] = []
     # A recursion that reuses its sums could otherwise be expanded exponentially often.
     pending, allowance = list(parts), 200 * len(parts)
     while pending:
@@ -147,7 +148,7 @@ def add_up(part: Addends, n_rows: int) -> Expr:
     used = np.flatnonzero(np.bincount(columns, minlength=expr.size))
     if used.size < expr.size:
         columns = np.searchsorted(used, columns)
-        if expr.op in WORK and len(expr.args) == 1:
+        if expr.op in WORK and len(expr.args) == 1 and used.size < 0.7 * expr.size:
             expr = apply(expr.op, take(expr.args[0], used))
         else:
             expr = take(expr, used)

@@ -130,7 +130,11 @@ def join(node: Apply, args: Sequence[Expr]) -> list[Expr]:
 
 
 def reduced(name: str, x: Expr, axis: Any) -> Expr:
-    axes = tuple(range(x.ndim)) if axis is None else tuple(int(a) % x.ndim for a in np.ravel(axis))
+    axes = (
+        tuple(range(x.ndim))
+        if axis is None or not x.ndim
+        else tuple(int(a) % x.ndim for a in np.ravel(axis))
+    )
     if not x.sources:
         value = x.data.astype(bool) if name in ("all", "any") else x.data
         return ex.constant(reduce_along(name, value, axes))
@@ -168,7 +172,7 @@ def dot(node: Apply, args: Sequence[Expr]) -> list[Expr] | None:
 
 
 def checked(node: Apply, args: Sequence[Expr]) -> list[Expr]:
-    """PyMC's parameter checks make a density zero. Any other failed assertion leaves it undefined."""
+    """PyMC's parameter checks make a density zero. Other failed assertions leave it undefined."""
     value, *conditions = args
     valid = functools.reduce(
         lambda a, b: apply("and", a, b), (as_kind(c, "bool") for c in conditions)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pymc as pm
 from pymc.distributions import transforms
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pytensor.graph.basic import Variable as Symbol
 from pytensor.graph.traversal import ancestors
 from scipy.sparse.csgraph import connected_components
@@ -23,13 +24,15 @@ from bayesevidence.graph.expr import Expr, in_order
 from bayesevidence.graph.program import Program
 from bayesevidence.models import families
 from bayesevidence.models.reading import Reading
+from bayesevidence.models.translate import Translator
 from bayesevidence.structure.integrand import listed
 from bayesevidence.target import Target, Variable
 
 ROLES = ("prior", "likelihood")
 USE_PROPER = (
     "Give it a proper prior, such as a Normal or HalfNormal on the scale of the data, or use a "
-    "fractional or partial Bayes factor (be.criteria.fractional_bayes_factor, partial_bayes_factor)."
+    "fractional or partial Bayes factor (be.criteria.fractional_bayes_factor, "
+    "partial_bayes_factor)."
 )
 
 
@@ -48,9 +51,10 @@ def check_roles(model: pm.Model, potentials: Mapping[str, str]) -> None:
         if potentials.get(name) not in ROLES:
             given = f" ({potentials[name]!r} is neither)" if name in potentials else ""
             raise EvidenceError(
-                f"The potential {name} may be part of the prior or of the likelihood{given}, and the "
-                f"evidence differs. Say which: potentials={{{name!r}: 'prior'}} for a constraint or "
-                f"penalty on the parameters, or potentials={{{name!r}: 'likelihood'}} for a term in the data."
+                f"The potential {name} may be part of the prior or of the likelihood{given}, and "
+                f"the evidence differs. Say which: potentials={{{name!r}: 'prior'}} for a "
+                "constraint or penalty on the parameters, or "
+                f"potentials={{{name!r}: 'likelihood'}} for a term in the data."
             )
 
 
@@ -69,12 +73,12 @@ def check_likelihood(model: pm.Model, potentials: Mapping[str, str]) -> None:
         }
         if any("Minibatch" in name for name in made_by):
             raise EvidenceError(
-                f"{rv.name} uses a minibatch or `total_size`, which stand in for rows that the model "
-                "does not see. Observe all the rows, without `total_size`."
+                f"{rv.name} uses a minibatch or `total_size`, which stand in for rows that the "
+                "model does not see. Observe all the rows, without `total_size`."
             )
         name = families.family(rv)
         if name in families.IMPROPER | {"CAR", "ICAR", "Simulator"} | (
-            {"LKJCorr", "LKJCholeskyCov"} - families.NORMALISED
+            families.LKJ - families.NORMALISED
         ):
             raise EvidenceError(
                 f"{rv.name} is observed under {name}, for which PyMC has no normalised density. "
@@ -96,14 +100,16 @@ def check_priors(reading: Reading, improper: bool) -> None:
             parts & {"Censored", "DiracDelta"} or any("Hurdle" in each for each in parts)
         ):
             raise EvidenceError(
-                f"The prior of {rv.name} puts mass on single points, which an integral would miss. Write it "
-                "with an explicit indicator or pm.math.maximum of an uncensored variable, or use pm.Truncated."
+                f"The prior of {rv.name} puts mass on single points, which an integral would "
+                "miss. Write it with an explicit indicator or pm.math.maximum of an uncensored "
+                "variable, or use pm.Truncated."
             )
         if improper:
             continue
         if parts & families.IMPROPER and not penalised & variable.input.sources:
             raise EvidenceError(
-                f"{rv.name} has an improper prior, whose arbitrary height would set the evidence. {USE_PROPER}"
+                f"{rv.name} has an improper prior, whose arbitrary height would set the evidence. "
+                f"{USE_PROPER}"
             )
         if variable.family == "ICAR":
             graph, *scales = (reading.translate(each) for each in families.parameters(rv))
@@ -113,8 +119,8 @@ def check_priors(reading: Reading, improper: bool) -> None:
                 )
             if any(each.sources for each in scales):
                 raise EvidenceError(
-                    f"PyMC's ICAR density for {rv.name} omits a power of sigma, which distorts sigma's "
-                    "prior. Use sigma=1 and multiply the result by the scale."
+                    f"PyMC's ICAR density for {rv.name} omits a power of sigma, which distorts "
+                    "sigma's prior. Use sigma=1 and multiply the result by the scale."
                 )
 
 
@@ -160,14 +166,20 @@ def can_be_invalid(variable: Variable, target: Target) -> bool:
 def known_log_mass(rv: Symbol, variable: Variable, reading: Reading) -> float | None:
     """The log mass of a variable's own prior given its parents, where that is a known constant."""
     model = reading.symbols.model
-    if not parts_of(rv, model) <= families.NORMALISED or can_be_invalid(variable, reading.target):
+    parts = (
+        parts_of(rv, model) - {variable.family}
+        if variable.family in families.LKJ
+        else parts_of(rv, model)
+    )
+    if not parts <= families.NORMALISED or can_be_invalid(variable, reading.target):
         return None
-    if variable.family == "LKJCholeskyCov":
+    if variable.family in families.LKJ:
+        scales = families.components(rv, model)
         positive = all(
-            isinstance(families.default_transform(each), transforms.LogTransform)
-            for each in families.components(rv, model)
+            getattr(families.default_transform(each), "name", "") == "log" for each in scales
         )
-        return 0.0 if positive and families.keeps_whole_support(rv, model) else None
+        whole = positive and families.keeps_whole_support(rv, model)
+        return families.lkj_log_mass(rv, reading.translate) if whole else None
     if families.keeps_whole_support(rv, model):
         return 0.0
     chosen = model.rvs_to_transforms[rv]
@@ -178,21 +190,43 @@ def known_log_mass(rv: Symbol, variable: Variable, reading: Reading) -> float | 
         and not vars(last).get("positive")
         and before == ([default] if default else [])
     )
-    if (
-        plain
-        and getattr(rv.owner.op, "ndim_supp", 1) == 0
-        and not families.components(rv, model)
-        and variable.value.ndim
+    independent = getattr(rv.owner.op, "ndim_supp", 1) == 0 and not families.components(rv, model)
+    return (
+        log_chance_of_order(rv, reading) if plain and independent and variable.value.ndim else None
+    )
+
+
+def log_chance_of_order(rv: Symbol, reading: Reading) -> float | None:
+    """The log probability that independent values fall in increasing order along the last axis."""
+    given, shape = (
+        [reading.translate(each) for each in families.parameters(rv)],
+        reading.translate(rv).shape,
+    )
+    if all(
+        not each.ndim or each.shape[-1] == 1 or each.facts.low == each.facts.high for each in given
     ):
-        given = [reading.translate(each) for each in families.parameters(rv)]
-        if all(
-            not each.ndim or each.shape[-1] == 1 or each.facts.low == each.facts.high
-            for each in given
-        ):
-            # Exchangeable values fall in each order equally often.
-            length = variable.value.shape[-1]
-            return -math.lgamma(length + 1) * variable.value.size / length
-    return None
+        return -math.lgamma(shape[-1] + 1) * math.prod(shape[:-1])
+    if any(each.sources for each in given) or math.prod(shape) > 200:
+        return None
+    constants = dict(zip(families.parameters(rv), given, strict=True))
+    translate = Translator(constants, np.zeros(0), np.random.default_rng(0))
+    grid = np.sort(Program([translate(rv)])(np.zeros((20_000 // math.prod(shape), 0)))[0].ravel())
+    try:
+        cdf = np.exp(
+            translate(pm.logcdf(rv, grid.reshape(-1, *(1,) * len(shape)), warn_rvs=False)).data
+        )
+    except NotImplementedError:
+        return None
+    cdf = np.broadcast_to(cdf, (grid.size, *shape))
+    cells = np.diff(cdf, axis=0, prepend=0.0, append=1.0)
+    # The chance that the values so far are in order, and end before each cell's middle.
+    before = np.ones(cells.shape[:-1])
+    for step in range(shape[-1]):
+        ending = cells[..., step] * before
+        before = np.cumsum(ending, axis=0) - ending / 2
+    # An unlikely order lies in the tails, where the grid is too coarse.
+    chance = ending.sum(0)
+    return float(np.log(chance).sum()) if chance.min() > 0.01 / math.factorial(shape[-1]) else None
 
 
 def prior_mass(reading: Reading, job: Job) -> PriorMass:
@@ -220,17 +254,19 @@ def prior_mass(reading: Reading, job: Job) -> PriorMass:
         doubts = [str(error)]
     if doubts:
         raise EvidenceError(
-            f"The prior of {listed(list(names))} is not known to be normalised, and its mass could not be "
-            f"computed; it may be improper. ({doubts[0].split('. ')[0]}.) {USE_PROPER}"
+            f"The prior of {listed(list(names))} is not known to be normalised, and its mass "
+            f"could not be computed; it may be improper. ({doubts[0].split('. ')[0]}.) "
+            f"{USE_PROPER}"
         )
     derived = [
-        rv.name for rv in reading.symbols.free if "CustomSymbolic" in type(rv.owner.op).__name__
+        rv.name for rv in reading.symbols.free if isinstance(rv.owner.op, CustomSymbolicDistRV)
     ]
     if derived and set(names) <= set(derived) and result.log_evidence < -0.002 - 4 * result.mcse:
         model = reading.symbols.model
         if all(model.rvs_to_transforms[model[name]] is None for name in derived):
             raise EvidenceError(
-                f"The density of {listed(derived)} has mass {math.exp(result.log_evidence):.3g}: the rest may lie on "
-                "single points, as after clipping. Apply the clipping to a variable of the model instead."
+                f"The density of {listed(derived)} has mass {math.exp(result.log_evidence):.3g}: "
+                "the rest may lie on single points, as after clipping. Apply the clipping to a "
+                "variable of the model instead."
             )
     return PriorMass(log_mass + result.log_evidence, result.mcse, names)

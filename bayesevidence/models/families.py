@@ -10,18 +10,29 @@ from pymc.distributions import transforms
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
+from scipy import special
 
+from bayesevidence.models.polar import PolarRows
 from bayesevidence.models.translate import Translator
 
 VERSION = tuple(int(part) for part in pm.__version__.split(".")[:2])
 
 # Densities that have mass one under their default transform, whatever their parameters.
-NORMALISED = set(
-    ["AR", "AsymmetricLaplace", "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "Cauchy", "Dirichlet", "DirichletMultinomial", "DiscreteUniform", "DiscreteWeibull", "EulerMaruyama", "ExGaussian", "Exponential", "GARCH11", "Gamma", "Geometric", "Gumbel", "HalfCauchy", "HalfNormal", "HalfStudentT", "HyperGeometric", "Interpolated", "InverseGamma", "KroneckerNormal", "Kumaraswamy", "Laplace", "LogNormal", "Logistic", "LogitNormal", "MatrixNormal", "Mixture", "Moyal", "Multinomial", "MvNormal", "MvStudentT", "NegativeBinomial", "Normal", "Pareto", "PartialObserved", "Poisson", "PrecisionMvNormal", "RandomWalk", "Rice", "SkewNormal", "SkewStudentT", "StickBreakingWeights", "StudentT", "Triangular", "Truncated", "TruncatedNormal", "Uniform", "VonMises", "Wald", "Weibull", "ZeroSumNormal"]
-)
+NORMALISED = {
+    *("Bernoulli", "BetaBinomial", "Binomial", "Categorical", "DirichletMultinomial", "Poisson"),
+    *("DiscreteUniform", "DiscreteWeibull", "Geometric", "HyperGeometric", "NegativeBinomial"),
+    *("AsymmetricLaplace", "Beta", "Cauchy", "ExGaussian", "Exponential", "Gamma", "Gumbel"),
+    *("HalfCauchy", "HalfNormal", "HalfStudentT", "Interpolated", "InverseGamma", "Kumaraswamy"),
+    *("Laplace", "LogNormal", "Logistic", "LogitNormal", "Moyal", "Normal", "Pareto", "Rice"),
+    *("SkewNormal", "SkewStudentT", "StudentT", "Triangular", "TruncatedNormal", "Uniform"),
+    *("VonMises", "Wald", "Weibull", "Dirichlet", "KroneckerNormal", "MatrixNormal", "Multinomial"),
+    *("MvNormal", "MvStudentT", "PrecisionMvNormal", "StickBreakingWeights", "ZeroSumNormal"),
+    *("AR", "EulerMaruyama", "GARCH11", "RandomWalk", "Mixture", "PartialObserved", "Truncated"),
+}
+LKJ = {"LKJCorr", "LKJCholeskyCov"}
 # Before 6.4 the LKJ constant was inverted, and Wishart had no transform.
 if VERSION >= (6, 4):
-    NORMALISED |= {"LKJCorr", "LKJCholeskyCov", "Wishart"}
+    NORMALISED |= {*LKJ, "Wishart"}
 IMPROPER = {"Flat", "HalfFlat"}
 COUNTS = {
     "Poisson",
@@ -42,7 +53,7 @@ def distributions() -> dict[type, Any]:
 
 def family(rv: Variable) -> str:
     """The distribution's name in PyMC. One defined elsewhere is never mistaken for PyMC's own."""
-    kind = type(rv.owner.op)
+    kind = type(getattr(rv.owner.op, "core_op", rv.owner.op))
     if kind in distributions():
         return distributions()[kind].__name__
     name = kind.__name__.strip("_").removesuffix("RV")
@@ -80,6 +91,8 @@ def default_transform(rv: Variable) -> Any:
 def working_transform(rv: Variable, model: pm.Model) -> Any:
     """The transform to integrate under, which covers the same values as the model's own."""
     transform = model.rvs_to_transforms[rv] or default_transform(rv)
+    if isinstance(transform, transforms.CholeskyCovPacked) and family(rv) == "LKJCholeskyCov":
+        return PolarRows(int(Translator({}, np.zeros(0))(parameters(rv)[0]).data.item()))
     # PyMC's circular transform repeats the density along the whole line.
     return (
         transforms.Interval(-np.pi, np.pi)
@@ -106,6 +119,19 @@ def keeps_whole_support(rv: Variable, model: pm.Model) -> bool:
 def parameters(rv: Variable) -> list[Variable]:
     op = rv.owner.op
     return list(op.dist_params(rv.owner)) if getattr(op, "extended_signature", True) else []
+
+
+def lkj_log_mass(rv: Variable, translate: Translator) -> float | None:
+    """The log mass of the installed PyMC's LKJ density, where that is known."""
+    if VERSION >= (6, 4):
+        return 0.0
+    n, eta = (translate(each) for each in parameters(rv)[:2])
+    if eta.sources or eta.size > 1 or (family(rv) == "LKJCorr" and VERSION >= (6, 0)):
+        return None
+    # PyMC multiplies by the kernel's integral (Lewandowski et al. 2009) instead of dividing.
+    k = np.arange(1, int(n.data.item()))
+    integral = (k * special.betaln(0.5, eta.data.item() + (k - 1) / 2)).sum()
+    return float(2 * integral * np.prod(translate(rv).shape[:-1]))
 
 
 def support(rv: Variable, translate: Translator) -> tuple[float, float] | None:
@@ -141,7 +167,11 @@ def describe(rv: Variable, translate: Translator, names: dict[int, str]) -> str:
     known = distributions().get(type(rv.owner.op))
     values = [text(each) for each in parameters(rv)]
     # The density's own argument names tell a rate from a scale.
-    labels = list(inspect.signature(known.logp).parameters)[1:] if hasattr(known, "logp") else []
+    labels = (
+        list(inspect.signature(known.logp).parameters)[1:]
+        if known and hasattr(known, "logp")
+        else []
+    )
     if len(labels) == len(values):
         values = [f"{label}={value}" for label, value in zip(labels, values, strict=True)]
     return f"{family(rv)}({', '.join(values)})"

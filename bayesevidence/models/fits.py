@@ -26,7 +26,8 @@ def posterior_of(idata: Any) -> xr.Dataset:
     posterior = group(idata, "posterior")
     if not {"chain", "draw"} <= set(getattr(posterior, "dims", ())):
         raise EvidenceError(
-            f"`idata` ({type(idata).__name__}) has no posterior group with chains and draws. Pass what pm.sample returned."
+            f"`idata` ({type(idata).__name__}) has no posterior group with chains and draws. Pass "
+            "what pm.sample returned."
         )
     return posterior
 
@@ -63,26 +64,28 @@ def check_data(reading: Reading, idata: Any) -> None:
             )
             if not same_values(old, new):
                 raise EvidenceError(
-                    f"`idata` was fitted to other values of {each.name}, perhaps before pm.set_data. {REFIT}"
+                    f"`idata` was fitted to other values of {each.name}, perhaps before "
+                    f"pm.set_data. {REFIT}"
                 )
 
 
 def check_density(reading: Reading, points: np.ndarray, stored: np.ndarray) -> None:
     """Draws from another posterior have another log density, by more than a constant."""
     symbols, target = reading.symbols, reading.target
-    ours = [
-        each
-        for rv, each in zip(symbols.free, target.variables, strict=True)
-        if symbols.transforms[rv] is not symbols.model.rvs_to_transforms[rv]
-    ]
     chosen = np.flatnonzero(np.isfinite(points).all(1) & np.isfinite(stored))
     chosen = chosen[:: 1 + chosen.size // N_CHECKED]
     if not chosen.size:
         return
-    # The sampler never saw the Jacobians of transforms that were added for integration.
-    added = Program([weighted_sum([addends(each.log_jacobian) for each in ours])])(points[chosen])[
-        0
-    ][:, 0]
+    # Where we integrate under another transform than the sampler's, the Jacobians differ.
+    surplus = []
+    for rv, variable in zip(symbols.free, target.variables, strict=True):
+        theirs, inputs = symbols.model.rvs_to_transforms[rv], rv.owner.inputs
+        if theirs is not symbols.transforms[rv]:
+            surplus.append(addends(variable.log_jacobian))
+            if theirs:
+                jacobian = theirs.log_jac_det(theirs.forward(rv, *inputs), *inputs)
+                surplus.append(addends(reading.translate(jacobian), -1.0))
+    added = Program([weighted_sum(surplus)])(points[chosen])[0][:, 0]
     with np.errstate(invalid="ignore"):
         gaps = np.nan_to_num(
             target.log_density(points[chosen]) - added - stored[chosen], nan=np.inf, posinf=np.inf
@@ -91,8 +94,9 @@ def check_density(reading: Reading, points: np.ndarray, stored: np.ndarray) -> N
     single = any(rv.dtype == "float32" for rv in symbols.free)
     if spread > (1e-3 if single else 1e-6) * (1 + 1e-3 * np.abs(stored[chosen]).mean()):
         raise EvidenceError(
-            f"`idata` does not belong to this model: its stored log density is off by {np.median(gaps):.3g} "
-            f"± {spread:.2g}. It comes from other data, other priors or another model. {REFIT}"
+            "`idata` does not belong to this model: its stored log density is off by "
+            f"{np.median(gaps):.3g} ± {spread:.2g}. It comes from other data, other priors or "
+            f"another model. {REFIT}"
         )
 
 

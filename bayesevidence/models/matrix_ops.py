@@ -46,6 +46,7 @@ def running(x: Expr, axis: int | None, function: Any, pullback: Any) -> Expr:
         linear_in=0 if function is np.cumsum else None,
         core=(-axis, -axis),
         work=3 * x.size,
+        name=function.__name__,
     )
     facts = ex.Facts(0.0, np.inf, x.facts.positive, True) if x.facts.low >= 0 else ex.FINITE
     x = apply("to_int", x) if x.dtype == ex.BOOL else x

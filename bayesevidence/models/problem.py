@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 
 from bayesevidence.backends.job import Chains, Job
 from bayesevidence.errors import EvidenceError
@@ -83,14 +84,15 @@ class Problem:
             if each.family in ("CustomDist", "Potential")
         ]:
             notes.append(
-                f"The likelihood of {listed(custom)} is taken as written: it must include every constant."
+                f"The likelihood of {listed(custom)} is taken as written: it must include every "
+                "constant."
             )
         return (*notes, *bambi_models.notes(self.source))
 
     def with_data(
         self, data: Mapping[str, Any], rng: np.random.Generator, target_error: float = 0.01
     ) -> "Problem":
-        """The same model with other values of its `pm.Data`, reusing its graphs. The model is untouched."""
+        """The same graphs with other values of the model's `pm.Data`. The model is untouched."""
         return audited(
             self.source, self.reading.symbols, self.roles, {**self.data, **data}, rng, target_error
         )
@@ -121,7 +123,7 @@ class Problem:
 
     def job(self, rng: np.random.Generator, **options: Any) -> Job:
         """A job for the whole target, which may fall back on NUTS."""
-        return Job(**{"target": self.target, "rng": rng, "sample": self.sample} | options)
+        return replace(Job(target=self.target, rng=rng, sample=self.sample), **options)
 
 
 @contextlib.contextmanager
@@ -185,13 +187,18 @@ def read_model(
     target_error: float = 0.01,
     improper: bool = False,
 ) -> Problem:
-    """Audit a PyMC or Bambi model. With `improper`, the prior's mass is neither checked nor divided out.
+    """Audit a PyMC or Bambi model.
 
-    Roles may be given for potentials that this model lacks, so that one mapping serves a comparison.
+    With `improper`, the prior's mass is neither checked nor divided out. Roles may be given for
+    potentials that this model lacks, so that one mapping serves a whole comparison.
     """
     if bambi_models.is_bambi(source):
         source = bambi_models.built(source)
     model, roles = pymc_model(source), dict(potentials or {})
     audit.check_roles(model, roles)
     audit.check_likelihood(model, roles)
-    return audited(source, Symbols(model), roles, {}, rng, target_error, improper)
+    # Recording where each node was made is a sixth of the cost of building the graphs.
+    with pytensor.config.change_flags(traceback__limit=0), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyMC's own use of PyTensor.
+        symbols = Symbols(model)
+    return audited(source, symbols, roles, {}, rng, target_error, improper)

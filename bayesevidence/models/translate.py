@@ -4,6 +4,7 @@ An operation with no rule of its own runs through PyTensor's Python implementati
 its derivative from PyTensor too, so any model can be translated.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar import ScalarOp
 from pytensor.scan.op import Scan
@@ -89,7 +91,10 @@ class Translator:
     def evaluate(self, expressions: Sequence[Expr]) -> list[Any]:
         """Values at the example point."""
         varying = [each for each in expressions if each.sources]
-        values = iter(Program(varying)(self.example[None]) if varying else ())
+        # A derivative's directions are extra inputs, numbered after the example's own.
+        ends = [each.data.stop for each in ex.in_order(varying) if each.op == "input"]
+        point = np.pad(self.example, (0, max([self.example.size, *ends]) - self.example.size))
+        values = iter(Program(varying)(point[None]) if varying else ())
         return [np.asarray(next(values)[0]) if each.sources else each.data for each in expressions]
 
     def _within(self, inputs: Sequence[Variable], args: Sequence[Expr]) -> "Translator":
@@ -106,6 +111,8 @@ class Translator:
 
     def _node(self, node: Apply, args: list[Expr]) -> list[Expr]:
         op = node.op
+        if any(kind.__name__ == "XOp" for kind in type(op).__mro__):
+            return self._lowered(node, args)
         if isinstance(op, Elemwise | ScalarOp) and len(node.outputs) == 1:
             return [elementwise(node, args, self._pullback(node, 0))]
         if isinstance(op, RandomVariable):
@@ -118,9 +125,9 @@ class Translator:
                 return results
         if isinstance(op, OpFromGraph):
             return list(map(self._within(op.inner_inputs, args), op.inner_outputs))
-        if isinstance(op, Scan) and not (op.info.as_while or op.info.n_mit_mot):
-            if not args[0].sources and 0 < args[0].data <= MAX_UNROLLED:
-                return self._unrolled(op, args)
+        plain_scan = isinstance(op, Scan) and not (op.info.as_while or op.info.n_mit_mot)
+        if plain_scan and not args[0].sources and 0 < args[0].data <= MAX_UNROLLED:
+            return self._unrolled(op, args)
         if any(type(each.type).__name__ == "RandomGeneratorType" for each in node.inputs):
             raise RandomGraphError(f"{op} cannot be drawn in batches")
         if not array_ops.any_vary(args):
@@ -128,6 +135,22 @@ class Translator:
         if result := matrix_ops.batched(op, args, self._pullback(node, 0)):
             return [result]
         return self._point_by_point(node, args)
+
+    def _lowered(self, node: Apply, args: list[Expr]) -> list[Expr]:
+        """An operation on arrays with named dimensions, by way of PyTensor's plain equivalent."""
+        # Importing this warns on PyMC 5, so it waits until a model has used it.
+        from pytensor.xtensor.type import XTensorType, as_xtensor
+
+        plain, inputs = [], []
+        for var in node.inputs:
+            named = isinstance(var.type, XTensorType)
+            plain.append(
+                var.values.type() if named else var if isinstance(var, Constant) else var.type()
+            )
+            inputs.append(as_xtensor(plain[-1], dims=var.type.dims) if named else plain[-1])
+        outputs = [getattr(each, "values", each) for each in node.op.make_node(*inputs).outputs]
+        outputs = rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
+        return list(map(self._within(plain, args), outputs))
 
     def _point_by_point(self, node: Apply, args: list[Expr]) -> list[Expr]:
         key = (node, *(arg.shape for arg in args))
@@ -165,7 +188,7 @@ class Translator:
 
         def pullback(args: Sequence[Expr], adjoint: Expr, position: int) -> Expr:
             fresh = [var if isinstance(var, Constant) else var.type() for var in node.inputs]
-            output = node.clone_with_new_inputs(fresh).outputs[index]
+            output = node.op.make_node(*fresh).outputs[index]
             seed = output.type()
             try:
                 share = pytensor.grad(
@@ -191,9 +214,7 @@ class Translator:
         info, n_steps = op.info, int(args[0].data)
         taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
         counts = np.cumsum([1, info.n_seqs, len(taps), info.n_untraced_sit_sot, info.n_nit_sot])
-        sequences, buffers, carried, _ = (
-            args[a:b] for a, b in zip(counts, counts[1:], strict=False)
-        )
+        sequences, buffers, carried, _ = (args[a:b] for a, b in itertools.pairwise(counts))
 
         def row(array: Expr, step: int) -> Expr:
             size = array.size // array.shape[0]
@@ -243,8 +264,8 @@ class Translator:
                     halves.append(run(clock[half], *own))
                 return np.concatenate(halves)
 
-        shape = size
-        if op.ndim_supp:
+        shape = node.outputs[1].type.shape if op.ndim_supp else size
+        if None in shape:
             try:
                 shape = np.shape(op.rng_fn(rng, *self.evaluate(params), size))
             except ValueError as error:

@@ -104,11 +104,10 @@ def climb(
     tolerance: float = 0.3,
     max_steps: int = 60,
     derivatives: Callable[..., Derivatives] = differences,
-    abandon: Callable[[Summits, np.ndarray], np.ndarray] | None = None,
 ) -> Summits:
     """Climb until every step is shorter than `tolerance` standard deviations.
 
-    `delta` is the width of the differences. `abandon` marks the running rows not worth finishing.
+    `delta` is the width of the differences.
     """
     state = Summits(
         points.copy(), frames.copy(), np.zeros(points.shape[:2]), np.zeros(points.shape[:2], bool)
@@ -143,8 +142,6 @@ def climb(
         state.points[rows], state.frames[rows] = x + multiple[..., None] * step, frame
         state.values[rows], state.settled[rows] = value, done & alive
         rows = rows[(alive & ~done).any(-1)]
-        if abandon and rows.size:
-            rows = rows[~abandon(state, rows)]
         if not rows.size:
             break
     return state

@@ -5,6 +5,7 @@ the integral exactly. Under any other likelihood they give a Laplace approximati
 `complete` corrects by importance sampling.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -41,7 +42,7 @@ def quadratic_block(target: Target) -> list[Variable]:
 
 def latent_field(target: Target) -> list[Variable]:
     """Variables that are jointly Gaussian under the prior, leaving out those that scale others."""
-    priors = [part.expr for part in target.prior_terms()]
+    priors = [part.expr for part in target.prior_terms() if part.expr.sources]
     order, block, sources = ex.in_order(part.expr for part in target.terms), [], 0
     linear: list[ex.Expr] = []
     for variable in candidates(target):
@@ -84,7 +85,8 @@ class GaussianBlock(Reduction):
         self.inner = np.concatenate([variable.coordinates for variable in block])[layout.order]
         how = "exactly" if exact else "by a Laplace proposal and importance sampling"
         self.parts = [
-            f"{counted(self.inner.size, 'Gaussian value')} ({listed(target.names(self.inner))}) {how}"
+            f"{counted(self.inner.size, 'Gaussian value')} ({listed(target.names(self.inner))}) "
+            f"{how}"
         ]
 
         inputs = [variable.input for variable in block]
@@ -142,6 +144,10 @@ class GaussianBlock(Reduction):
             completed.append(modes)
             corrections.append(log_sum(ratios, 1) - math.log(self._n_draws))
         return np.concatenate(completed), np.concatenate(corrections)
+
+    def conditional(self, points: np.ndarray) -> tuple[np.ndarray, Factor]:
+        """The points with the block at its mode given the rest, and its precision there."""
+        return self._fit(points)[:2]
 
     def _chunks(self, points: np.ndarray) -> list[np.ndarray]:
         step = max(1, 2**17 // (self.inner.size * max(self.layout.n_probes, self._n_draws // 4)))
@@ -239,8 +245,8 @@ class GaussianBlock(Reduction):
             stable = np.abs(known / scale) @ np.abs(weights)
             size = np.abs(signature / scale[:, 0]).mean()
             if missed.max() + 1e-16 * stable.max() < 1e-10 * size:
-                return sum(
-                    w * products for w, (_, products) in zip(weights, self._basis, strict=True)
+                return functools.reduce(
+                    np.add, (w * each for w, (_, each) in zip(weights, self._basis, strict=True))
                 )
         products = self._multiply(point[None], self._probes)[0]
         norm = np.abs(signature).max()

@@ -4,6 +4,7 @@ Within a group, discrete coordinates are summed, continuous ones get a quadratur
 and scaled at the group's own mode, and one that is conditionally Gaussian is done exactly.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -82,7 +83,7 @@ class GroupIntegral:
     def _evaluate(
         self, points: np.ndarray, smooth: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each group's log density at nodes (row, node, group, k), and its Gaussian's mean and sd."""
+        """Each group's log density at nodes (row, node, group, k); its Gaussian's mean and sd."""
         values = smooth.mT.reshape(*smooth.shape[:2], -1)
         if not self.gaussian.size:
             return self._density(points, values)[0], smooth[..., :0], smooth[..., :0]
@@ -136,8 +137,8 @@ class GroupIntegral:
         totals = []
         for chunk in self._chunks(points, self.states):
             expanded, modes = self._modes(chunk, self.states)
-            masses = [log_sum(block[0], 1) for block in self._blocks(expanded, modes, self.level)]
-            masses = log_sum(np.array(masses), 0) if len(masses) > 1 else masses[0]
+            blocks = self._blocks(expanded, modes, self.level)
+            masses = functools.reduce(np.logaddexp, (log_sum(block[0], 1) for block in blocks))
             totals.append(log_sum(masses.reshape(len(chunk), -1, self.n_groups), 1).sum(1))
             heights, rest = (
                 np.nan_to_num(totals[-1] + rest[: len(chunk)], nan=-np.inf),

@@ -5,6 +5,7 @@ import numpy as np
 from bayesevidence.target import Target
 
 SECOND = 1e9  # Work is counted in rough nanoseconds, so that results never depend on a clock.
+HEAVY_TAILED = {"Cauchy", "StudentT", "SkewStudentT", "MvStudentT", "Mixture", "CustomDist"}
 
 
 def log_sum(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -88,6 +89,14 @@ class Integrand:
     @property
     def work(self) -> float:
         return self.reduction.work + 100
+
+    @property
+    def heavy(self) -> np.ndarray:
+        """The coordinates whose priors may have polynomial tails."""
+        marked = np.zeros(self.target.dim, bool)
+        for each in self.target.variables:
+            marked[each.input.data] = each.family in HEAVY_TAILED and not each.transform
+        return np.flatnonzero(marked[self.coordinates])
 
     @property
     def has_gradient(self) -> bool:

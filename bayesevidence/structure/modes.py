@@ -24,6 +24,7 @@ from bayesevidence.structure.integrand import SECOND, Integrand, listed, log_sum
 
 NEGLIGIBLE = 12.0  # Nats below the total.
 MAX_DIM = 500
+ENOUGH_VISITS = 8
 
 
 @dataclass(frozen=True)
@@ -81,18 +82,6 @@ def quasi_newton(integrand: Integrand, start: np.ndarray) -> np.ndarray:
     return optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 500}).x
 
 
-def redundant(state: Summits, rows: np.ndarray) -> np.ndarray:
-    """Climbs that are closing in on the same place as the highest one."""
-    best = np.argmax(state.values[:, 0])
-    try:
-        offsets = np.linalg.solve(
-            state.frames[best, 0], (state.points[rows, 0] - state.points[best, 0]).T
-        )
-    except np.linalg.LinAlgError:
-        return np.zeros(rows.size, bool)
-    return ((offsets**2).sum(0) < 4) & (rows != best) & state.settled[best, 0]
-
-
 def ascend(
     integrand: Integrand, starts: np.ndarray, frames: np.ndarray, **options: float
 ) -> Summits:
@@ -107,20 +96,23 @@ def ascend(
             starts[:, None],
             np.broadcast_to(frames, (len(starts), d, d))[:, None],
             derivatives=partial(gradient_differences, integrand) if use_gradient else differences,
-            abandon=redundant,
             max_steps=50 if d <= 40 else 15,
             **options,
         )
 
 
-def distinct(points: np.ndarray, frames: np.ndarray, values: np.ndarray) -> Modes:
-    """One of each mode."""
-    kept, left = [], np.argsort(-values)
+def distinct(
+    points: np.ndarray, frames: np.ndarray, values: np.ndarray, visits: np.ndarray
+) -> tuple[Modes, np.ndarray]:
+    """One of each mode, and how many climbs ended there."""
+    kept, totals, left = [], [], np.argsort(-values)
     while left.size:
-        kept.append(left[0])
         offsets = along(np.linalg.pinv(frames[left[0]]), points[left] - points[left[0]])
-        left = left[(offsets**2).sum(1) > 1.5]
-    return Modes(points[kept], frames[kept], values[kept])
+        same = (offsets**2).sum(1) < 1.5
+        kept.append(left[0])
+        totals.append(visits[left[same]].sum())
+        left = left[~same]
+    return Modes(points[kept], frames[kept], values[kept]), np.array(totals)
 
 
 def starting_points(
@@ -153,51 +145,55 @@ def starting_points(
 def nowhere_positive(integrand: Integrand) -> EvidenceError:
     names = listed(integrand.target.undefined_terms(integrand.target.start))
     return EvidenceError(
-        f"The model's density is zero or undefined at every point tried{names and f' (see {names})'}. "
-        "Check that the data lie within the likelihood's support and that nothing is NaN; "
-        "model.debug() helps. If only a small region is possible, set `initval` inside it."
+        "The model's density is zero or undefined at every point "
+        f"tried{names and f' (see {names})'}. Check that the data lie within the likelihood's "
+        "support and that nothing is NaN; model.debug() helps. If only a small region is "
+        "possible, set `initval` inside it."
     )
+
+
+def search(integrand: Integrand, n: int, rng: np.random.Generator) -> tuple[Modes, np.ndarray]:
+    """Where n climbs end, and which of them reached a maximum."""
+    starts, scale = starting_points(integrand, n, rng)
+    state = ascend(integrand, starts, np.diag(scale))
+    points, frames, values = state.points[:, 0], state.frames[:, 0], state.values[:, 0]
+    sound = np.isfinite(values + points.sum(1) + log_volume(np.nan_to_num(frames)))
+    return Modes(points[sound], frames[sound], values[sound]), state.settled[sound, 0]
 
 
 def find_modes(integrand: Integrand, rng: np.random.Generator, effort: float = 1.0) -> Modes:
-    """Search in growing rounds until one finds nothing new."""
+    """Search in growing rounds, until every mode that matters has been reached many times.
+
+    A mode that was reached only once or twice suggests others like it that were not reached.
+    """
     d = integrand.dim
-    climb_work = (
-        12 * integrand.work * (6 * d if d > 8 and integrand.has_gradient else d * d + d + 6)
-        + 3 * d**3
-    )
+    evaluations = 6 * d if d > 8 and integrand.has_gradient else d * d + d + 6
+    climb_work = 12 * (integrand.work * evaluations + 3000 * d) + 3 * d**3
     n, spent = int(np.clip(effort * SECOND / 50 / climb_work, 6, 30)), 0.0
-    found = Modes(np.zeros((0, d)), np.zeros((0, d, d)), np.zeros(0))
+    found, visits = Modes(np.zeros((0, d)), np.zeros((0, d, d)), np.zeros(0)), np.zeros(0)
     while True:
-        starts, scale = starting_points(integrand, n, rng)
-        state = ascend(integrand, starts, np.diag(scale))
-        ends = state.points[:, 0], state.frames[:, 0], state.values[:, 0]
-        sound = (
-            np.isfinite(ends[2])
-            & np.isfinite(log_volume(np.nan_to_num(ends[1])))
-            & np.isfinite(ends[0]).all(1)
-        )
-        best = np.argmax(np.where(sound, ends[2], -np.inf))
-        reached = state.settled[:, 0] & sound
+        ends, reached = search(integrand, n, rng)
         # A climb that never settled, yet stands highest, is on a cusp or an endless slope.
-        highest = max(found.values.max(initial=-np.inf), ends[2][reached].max(initial=-np.inf))
-        settled = not ends[2][best] > highest + 1
-        reached[best] |= not settled
-        before = log_sum(found.log_masses) if len(found) else -np.inf
-        pooled = zip((found.points, found.frames, found.values), ends, strict=True)
-        found = distinct(*(np.concatenate([old, new[reached]]) for old, new in pooled))
+        highest = max(found.values.max(initial=-np.inf), ends.values[reached].max(initial=-np.inf))
+        settled = not ends.values.max(initial=-np.inf) > highest + 1
+        if not settled:
+            reached[np.argmax(ends.values)] = True
+        found, visits = distinct(
+            np.concatenate([found.points, ends.points[reached]]),
+            np.concatenate([found.frames, ends.frames[reached]]),
+            np.append(found.values, ends.values[reached]),
+            np.append(visits, np.ones(reached.sum())),
+        )
         if not len(found):
             raise nowhere_positive(integrand)
-        total = log_sum(found.log_masses)
-        complete = len(found) == 1 or total - before < 1e-3
+        relative = found.log_masses - log_sum(found.log_masses)
+        rarest = visits[relative > min(math.log(1e-3), relative.max() - 1)].min()
         spent, n = spent + n * climb_work, 2 * n
-        if complete or not settled or n > 2000 or spent + n * climb_work > 4 * effort * SECOND:
-            order = np.argsort(-found.log_masses)
-            order = order[found.log_masses[order] > total - NEGLIGIBLE - d / 2]
+        exhausted = n > 4000 or spent + n * climb_work > 3 * effort * SECOND
+        if len(found) == 1 or rarest >= ENOUGH_VISITS or not settled or exhausted:
+            order = np.argsort(-relative)
+            order = order[relative[order] > -NEGLIGIBLE - d / 2]
+            complete = len(found) == 1 or not settled or np.exp(relative - visits).sum() < 0.05
             return Modes(
-                found.points[order],
-                found.frames[order],
-                found.values[order],
-                settled,
-                complete or order.size == 1,
+                found.points[order], found.frames[order], found.values[order], settled, complete
             )

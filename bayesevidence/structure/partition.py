@@ -61,7 +61,7 @@ def find_groups(target: Target) -> tuple[list[GroupSet], list[Addends]]:
         return [], terms
     index, touches = index[inside], touches[:, inside]
 
-    # Groups are of one kind when they have as many continuous coordinates and the same discrete ones.
+    # Groups of one kind have equally many continuous coordinates, and the same discrete ones.
     owner = np.zeros(target.dim, int)
     for number, variable in enumerate(target.variables):
         owner[variable.input.data] = number + 2 if variable.support else 1

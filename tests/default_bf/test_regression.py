@@ -124,7 +124,7 @@ def test_search_agrees_with_enumeration_within_its_errors(formula, options):
     data = simulate(60, 9)
     exact = regression(formula, data, **options)
     found = regression(formula, data, method="mcmc", draws=60_000, random_seed=3, **options)
-    truth, estimate = be.inclusion(exact), found.searched_inclusion
+    truth, estimate = be.inclusion(exact), be.inclusion(found)
     assert estimate["probability_mcse"].max() < 0.01
     assert estimate["log_bf"].notna().sum() >= 8
     for column in ("probability", "log_bf"):

@@ -1,0 +1,167 @@
+"""The audit: every prior is normalised, or refused by name."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pymc.distributions import transforms
+from scipy import stats
+
+import bayesevidence as be
+from bayesevidence.backends.draws import prior_draws
+from bayesevidence.models import families
+from bayesevidence.models.problem import read_model
+
+PATH = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+ORDERED = {"transform": transforms.ordered}
+NORMAL, EXPONENTIAL = pm.Normal.dist, pm.Exponential.dist
+
+PRIORS = {
+    "ordered": lambda: pm.Normal("x", shape=4, **ORDERED),
+    "ordered rows": lambda: pm.Normal("x", [[0], [5]], shape=(2, 3), **ORDERED),
+    "ordered, unequal": lambda: pm.Normal("x", [1, 0, 2], [1, 2, 0.5], **ORDERED),
+    "ordered, positive": lambda: pm.Gamma("x", [2, 3], 1, **ORDERED),
+    "ordered, with a parent": lambda: pm.Normal("x", pm.Normal("m", 1) * np.arange(2), **ORDERED),
+    "ordered simplex": lambda: pm.Dirichlet("x", np.full(3, 2), **ORDERED),
+    "log of a normal": lambda: pm.Normal("x", -1, transform=transforms.log),
+    "interval": lambda: pm.Normal("x", transform=transforms.Interval(0.5, 2)),
+    "narrowed uniform": lambda: pm.Uniform("x", 0, 4, default_transform=transforms.Interval(1, 2)),
+    "no transform": lambda: pm.Beta("x", 0.5, 0.5, default_transform=None),
+    "circular": lambda: pm.VonMises("x", 3, 2),
+    "lkj": lambda: pm.LKJCholeskyCov("x", n=3, eta=2, sd_dist=EXPONENTIAL(1))[0],
+    "lkj, signed": lambda: pm.LKJCholeskyCov("x", n=2, eta=2, sd_dist=NORMAL())[0],
+    "lkj correlations": lambda: pm.LKJCorr("x", n=3, eta=2),
+    "car": lambda: pm.CAR("x", np.zeros(3), PATH, pm.Beta("alpha", 2, 2), pm.Gamma("tau", 3, 1)),
+    "icar": lambda: pm.ICAR("x", PATH),
+    "custom density": lambda: pm.CustomDist("x", logp=lambda value: -(value**4)),
+    "custom, derived": lambda: pm.CustomDist("x", dist=lambda size: 2 * NORMAL(size=size) + 1),
+    "scale that can be negative": lambda: pm.Normal("x", 0, pm.Normal("s", 1, 1, initval=1)),
+    "truncated": lambda: pm.Truncated("x", pm.Gamma.dist(2, 1), lower=1, upper=3),
+    "mixture": lambda: pm.Mixture("x", [0.3, 0.7], [NORMAL(-3, 0.5), pm.Laplace.dist(2, 1)]),
+    "logit-normal": lambda: pm.LogitNormal("x", 0, 1),
+    "stick-breaking": lambda: pm.StickBreakingWeights("x", 2, 2),
+    "vague gamma": lambda: pm.Gamma("x", 0.001, 0.001),
+}
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_the_prior_is_normalised(name, check):
+    """Data that say nothing about the parameters have their own likelihood as evidence."""
+    with pm.Model() as model:
+        pm.Normal("y", 1e-12 * pt.tanh(PRIORS[name]().sum()), 1, observed=0.3)
+    check(model, stats.norm.logpdf(0.3), 0.02)
+
+
+def test_ordering_is_recorded_and_matches_sorted_draws(check):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", shape=3, **ORDERED), 1, observed=[-1.0, 0.5, 0.2])
+    draws = np.sort(np.random.default_rng(0).normal(size=(10**6, 3)))
+    truth = np.log(stats.norm.pdf([-1, 0.5, 0.2], draws).prod(1).mean())
+    result = be.evidence(model, random_seed=0)
+    assert result.log_evidence == pytest.approx(truth, abs=0.003)
+    assert result.diagnostics["log_prior_mass"] == pytest.approx(-np.log(6))
+    assert "prior density of x" in result.notes[0]
+
+    rng = np.random.default_rng(0)
+    problem = read_model(model, rng)
+    points = prior_draws(problem.job(rng), 20_000).resampled(20_000, rng)
+    np.testing.assert_allclose(
+        problem.target.constrain(points)["x"].mean(0), draws.mean(0), atol=0.03
+    )
+
+
+REFUSED = {
+    "improper": lambda: pm.Flat("x"),
+    "has an improper": lambda: pm.HalfFlat("x"),
+    "may be improper": lambda: pm.CustomDist("x", logp=lambda value: -pt.log1p(pt.abs(value))),
+    "disconnected": lambda: pm.ICAR("x", np.kron(np.eye(2, dtype=int), PATH)),
+    "power of sigma": lambda: pm.ICAR("x", PATH, sigma=pm.HalfNormal("s")),
+    "single points": lambda: pm.Censored("x", NORMAL(), lower=0, upper=None),
+    "on single points": lambda: pm.HurdleGamma("x", 0.5, alpha=2, beta=1),
+    "after clipping": lambda: pm.CustomDist(
+        "x", dist=lambda size: pt.clip(NORMAL(size=size), 0, 1)
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+@pytest.mark.parametrize("reason", REFUSED)
+def test_priors_without_a_proper_density_are_refused(reason):
+    with pm.Model():
+        pm.Normal("y", REFUSED[reason]().sum(), 1, observed=0.3)
+        with pytest.raises(be.EvidenceError, match=rf"(?s)\bx\b.*{reason}"):
+            be.evidence(random_seed=0)
+
+
+def test_an_unused_flat_prior_is_still_refused():
+    with pm.Model():
+        pm.Flat("spare")
+        pm.Normal("y", pm.Normal("mu"), 1, observed=0.3)
+        with pytest.raises(be.EvidenceError, match="spare"):
+            be.evidence()
+
+
+def test_a_potential_needs_its_role(check):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Potential("pull", -1.5 * mu**2)
+        pm.Normal("y", mu, 1, observed=0.3)
+    for roles in (None, {"pull": "both"}, {"other": "prior"}):
+        with pytest.raises(be.EvidenceError, match="potential pull"):
+            be.evidence(model, potentials=roles)
+    truth = stats.norm.logpdf(0.3, 0, 1.25**0.5)
+    check(model, truth, 1e-8, potentials={"pull": "prior"})
+    check(model, truth - np.log(2), 1e-8, potentials={"pull": "likelihood"})
+
+
+def test_a_potential_can_make_a_flat_prior_proper(check):
+    with pm.Model() as model:
+        mu = pm.Flat("mu")
+        pm.Potential("prior", -(mu**2) / 2)
+        pm.Normal("y", mu, 1, observed=0.3)
+    check(model, stats.norm.logpdf(0.3, 0, 2**0.5), 1e-8, potentials={"prior": "prior"})
+
+
+@pytest.mark.parametrize(
+    "data", [{}, {"observed": [0.3], "total_size": 9}, {"observed": np.zeros(0)}]
+)
+def test_models_without_whole_data_are_refused(data):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu"), 1, **data)
+        with pytest.raises(be.EvidenceError, match=r"Nothing is observed|total_size|empty"):
+            be.evidence()
+
+
+SCALARS = {
+    "AsymmetricLaplace": {"kappa": 2, "mu": 1, "b": 2},
+    "Beta": {"alpha": 0.4, "beta": 3},
+    "Cauchy": {"alpha": 1, "beta": 2},
+    "ExGaussian": {"mu": 1, "sigma": 2, "nu": 3},
+    "Gumbel": {"mu": 1, "beta": 2},
+    "HalfCauchy": {"beta": 2},
+    "HalfStudentT": {"nu": 3, "sigma": 2},
+    "InverseGamma": {"alpha": 2, "beta": 3},
+    "Kumaraswamy": {"a": 2, "b": 3},
+    "Moyal": {"mu": 1, "sigma": 2},
+    "Pareto": {"alpha": 2, "m": 3},
+    "Rice": {"nu": 2, "sigma": 3},
+    "SkewNormal": {"mu": 1, "sigma": 2, "alpha": 3},
+    "SkewStudentT": {"a": 2, "b": 3, "mu": 1, "sigma": 2},
+    "Triangular": {"lower": 0, "c": 1, "upper": 3},
+    "TruncatedNormal": {"mu": 1, "sigma": 2, "lower": 2},
+    "Wald": {"mu": 2, "lam": 3},
+    "Weibull": {"alpha": 2, "beta": 3},
+    "BetaBinomial": {"n": 7, "alpha": 2, "beta": 3},
+    "DiscreteWeibull": {"q": 0.8, "beta": 1.2},
+    "Geometric": {"p": 0.1},
+    "HyperGeometric": {"N": 20, "k": 8, "n": 6},
+    "NegativeBinomial": {"mu": 5, "alpha": 0.7},
+}
+
+
+@pytest.mark.parametrize("name", SCALARS)
+def test_trusted_families_do_have_mass_one(name, check):
+    assert name in families.NORMALISED
+    with pm.Model() as model:
+        pm.Normal("y", 1e-12 * pt.tanh(getattr(pm, name)("x", **SCALARS[name])), 1, observed=0.3)
+    assert "log_prior_mass" not in check(model, stats.norm.logpdf(0.3)).diagnostics
