@@ -1,0 +1,33 @@
+"""Schwarz's approximation: the maximum log likelihood, less half a log n for each parameter."""
+
+import math
+
+from bayesevidence.backends.counting import count_observations
+from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.optimum import maximum_likelihood
+from bayesevidence.structure.integrand import counted
+
+
+def penalty(n_parameters: int, n_observations: int) -> float:
+    """k log n, on the deviance scale."""
+    if n_parameters and n_observations < 2:
+        raise UnsuitableError(
+            "BIC needs at least 2 observations, and this likelihood is one term. If it stands for "
+            "more, pass `n_observations` to be.criteria.bic; otherwise use the evidence itself."
+        )
+    return n_parameters * math.log(n_observations)
+
+
+def estimate(job: Job) -> Estimate:
+    optimum = maximum_likelihood(job.target, job.rng)
+    k, n, top = optimum.n_parameters, count_observations(job.target), float(optimum.peak.value)
+    return Estimate(
+        log_evidence=top - penalty(k, n) / 2,
+        mcse=math.nan,
+        method="bic",
+        kind="approximation",
+        how=f"{counted(k, 'parameter')} and {counted(n, 'observation')} by BIC, which ignores "
+        "the priors",
+        warnings=optimum.warnings,
+        diagnostics={"max_log_likelihood": top, "n_parameters": k, "n_observations": n},
+    )

@@ -1,0 +1,111 @@
+"""Maximum likelihood and the maximum a posteriori, on the model's own scale."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesevidence.backends import counting, peaks
+from bayesevidence.backends.job import UnsuitableError
+from bayesevidence.backends.peaks import Peak, Restricted
+from bayesevidence.graph.algebra import apply
+from bayesevidence.structure.integrand import Integrand, Reduction, counted, listed
+from bayesevidence.structure.modes import MAX_DIM, nowhere_positive
+from bayesevidence.target import Target
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """The top of an objective, whose coordinates leave out any redundant parameters."""
+
+    objective: Integrand
+    peak: Peak
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def point(self) -> np.ndarray:
+        return self.objective.embed(self.peak.point[None])[0]
+
+    @property
+    def n_parameters(self) -> int:
+        return self.objective.dim
+
+
+def check_size(target: Target) -> None:
+    if target.coordinates.size > MAX_DIM:
+        raise UnsuitableError(
+            f"A point fit handles at most {MAX_DIM} parameters, and this model has "
+            f"{target.coordinates.size:,}. {counting.INSTEAD}"
+        )
+
+
+def maximum_likelihood(target: Target, rng: np.random.Generator) -> Optimum:
+    """Priors only set where the parameters may lie, and where the search starts."""
+    counting.refuse_latent(target)
+    names = {each.name for each in counting.in_likelihood(target)}
+    bare = peaks.without_priors(target.over(names), names)
+    walls = {
+        name: apply("switch", apply("gt", term, -np.inf), 0.0, -np.inf)
+        for name, term in target.penalties.items()
+    }
+    bare = replace(bare, penalties=walls, log_prior_mass=0.0)
+    likelihood = Integrand(Reduction(bare))
+    if not likelihood.dim:
+        return maximum(likelihood, "likelihood", rng)
+    check_size(bare)
+    with np.errstate(all="ignore"):
+        found = counting.identify(likelihood, rng)
+    if scaled := [name for name in counting.scaled_vectors(bare) if name in found.entangled]:
+        raise counting.latent_error(scaled, "latent effects are multiplied by an estimated scale")
+    n_values = sum(
+        (each.log_likelihood if each.values is None else each.values).size
+        for each in bare.observations
+    )
+    if found.free.size > n_values and all(each.values is not None for each in bare.observations):
+        why = f"there are {found.free.size} for {counted(n_values, 'observed value')}"
+        raise counting.latent_error(sorted(names), why)
+    optimum = maximum(Restricted(bare, found.free), "likelihood", rng)
+    if found.conclusive and not optimum.peak.rounded:
+        raise counting.latent_error(list(found.entangled), "no data could tell some apart")
+    return optimum
+
+
+def maximum_posterior(target: Target, rng: np.random.Generator) -> Optimum:
+    """The mode of prior × likelihood, without the transforms' Jacobians."""
+    if discrete := target.names(np.flatnonzero(target.discrete)):
+        raise UnsuitableError(
+            f"A point fit cannot climb along the discrete variables {listed(discrete)}. Sum them "
+            "out of the model, as pm.Mixture does."
+        )
+    check_size(target)
+    names = {each.name for each in target.variables}
+    bare = peaks.without_priors(target, names, jacobians_only=True)
+    return maximum(Integrand(Reduction(bare)), "posterior density", rng)
+
+
+def maximum(objective: Integrand, what: str, rng: np.random.Generator) -> Optimum:
+    if not objective.dim:
+        (value,) = objective(np.zeros((1, 0)))
+        if not np.isfinite(value):
+            raise nowhere_positive(objective)
+        return Optimum(objective, Peak(np.zeros(0), np.zeros((0, 0)), value, True, True))
+    found = peaks.highest_peaks(objective, rng)
+    reached = [peak for peak in found if peak.reached]
+    if not reached:
+        raise UnsuitableError(
+            f"The {what} has no smooth maximum over "
+            f"{listed(objective.target.names(objective.coordinates))}: it rises without end, as "
+            f"when a scale can shrink to zero, or stops at a wall. {counting.INSTEAD}"
+        )
+    best, doubts = reached[0], []
+    if found[0].value > best.value + 0.01:
+        doubts.append(
+            f"The {what} climbs above this maximum elsewhere without reaching a top, as when a "
+            "mixture component shrinks onto one observation. This is the best local maximum found."
+        )
+    if not best.rounded:
+        doubts.append(
+            f"The {what} is highest at the edge of the parameters' range, or is flat there, as "
+            "with an empty category, separated outcomes or a prior's bound. Standard errors are "
+            "undefined, and criteria or tests that count parameters are only rough."
+        )
+    return Optimum(objective, best, tuple(doubts))

@@ -1,0 +1,212 @@
+"""The likelihood-ratio test, the F test and Mallows' Cp."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from bayesevidence.backends.optimum import maximum_likelihood
+from bayesevidence.criteria import inputs
+from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.linear_models import (
+    LinearModel,
+    LinearModelCheck,
+    checked,
+    linear_model,
+)
+from bayesevidence.criteria.nesting import check_nested, not_nested
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.display import Printable, Summary
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NestedTest(Printable):
+    """A test of a restricted model against a full one that contains it.
+
+    Attributes
+    ----------
+    method : {"Likelihood-ratio test", "F test"}
+    statistic : float
+    df : int, or a pair of int for the F test
+    p_value : float
+        How often the restricted model would give so large a statistic. It is not the
+        probability of that model.
+    assumptions : LinearModelCheck, optional
+        For the F test, the checks on the full model's residuals.
+    warnings : tuple of str
+    """
+
+    method: str
+    statistic: float
+    df: int | tuple[int, int]
+    p_value: float
+    assumptions: LinearModelCheck | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    def _summary(self) -> Summary:
+        rows = {
+            "statistic": f"{self.statistic:.4f}",
+            "df": str(self.df),
+            "p": f"{self.p_value:.4g}",
+        }
+        return Summary(self.method, rows, self.warnings)
+
+
+def require_fewer(restricted: int, full: int) -> None:
+    if restricted >= full:
+        raise EvidenceError(
+            f"The restricted model has {restricted} parameters and the full one {full}, so it is "
+            "not nested in it. Pass the smaller model first; compare models of equal size with "
+            "aic or be.evidence."
+        )
+
+
+def likelihood_ratio_test(
+    restricted: Any,
+    full: Any,
+    *,
+    assume_nested: bool = False,
+    potentials: Potentials = None,
+    random_seed: Seed = 0,
+) -> NestedTest:
+    """Twice the gain in maximum log likelihood, against its large-sample χ² distribution.
+
+    Nesting is checked by searching the full model for the restricted one, at the latter's
+    maximum and at two other points. The parameters need not share names.
+
+    Parameters
+    ----------
+    restricted, full : pymc.Model or bambi.Model
+        Models of the same rows in the same order. Priors are ignored.
+    assume_nested : bool
+        Whether to skip the search.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    NestedTest
+
+    Raises
+    ------
+    EvidenceError
+        If the models are not nested, or have latent effects.
+    """
+    rng = np.random.default_rng(random_seed)
+    problems = inputs.read(restricted, rng, potentials), inputs.read(full, rng, potentials)
+    inputs.require_same_data(dict(zip(("restricted", "full"), problems, strict=True)))
+    small, large = (maximum_likelihood(each.essential, rng) for each in problems)
+    require_fewer(small.n_parameters, large.n_parameters)
+    statistic = 2 * float(large.peak.value - small.peak.value)
+    if statistic < -1e-3:
+        raise not_nested()
+    doubts = small.warnings + large.warnings
+    if not assume_nested:
+        with np.errstate(all="ignore"):
+            doubts += check_nested(problems, (small, large), rng)
+    inputs.warn(doubts)
+    statistic, df = max(statistic, 0.0), large.n_parameters - small.n_parameters
+    return NestedTest(
+        method="Likelihood-ratio test",
+        statistic=statistic,
+        df=df,
+        p_value=float(stats.chi2.sf(statistic, df)),
+        warnings=tuple(dict.fromkeys(doubts)),
+    )
+
+
+def linear_pair(smaller: Any, full: Any, potentials: Potentials) -> tuple[LinearModel, LinearModel]:
+    rng = np.random.default_rng(0)
+    problems = {
+        "restricted": inputs.read(smaller, rng, potentials),
+        "full": inputs.read(full, rng, potentials),
+    }
+    inputs.require_same_data(problems)
+    small, large = (linear_model(each, f"The {name} model") for name, each in problems.items())
+    if small.known_variance != large.known_variance or not np.allclose(
+        small.scale, large.scale, rtol=1e-6, atol=0
+    ):
+        raise EvidenceError(
+            "The models treat the noise differently, so they are not nested linear models. Give "
+            "both the same `sigma`, or use likelihood_ratio_test."
+        )
+    tolerance = 1e-6 * np.abs(large.values).max()
+    if not (np.abs(small.values - large.values).max() <= tolerance and large.contains(small)):
+        raise not_nested()
+    return small, large
+
+
+def f_test(restricted: Any, full: Any, *, potentials: Potentials = None) -> NestedTest:
+    """The exact test between nested linear models with normal errors of unknown variance.
+
+    Parameters
+    ----------
+    restricted, full : pymc.Model or bambi.Model
+        Models of the same rows in the same order, whose `sigma` is one unknown, perhaps times
+        known weights. Priors are ignored.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+
+    Returns
+    -------
+    NestedTest
+
+    Warns
+    -----
+    EvidenceWarning
+        If the full model's residuals contradict the assumptions.
+    """
+    small, large = linear_pair(restricted, full, potentials)
+    if large.known_variance:
+        raise EvidenceError(
+            "The F test allows for an estimated variance, but `sigma` is fixed. Use "
+            "likelihood_ratio_test, which is exact here."
+        )
+    require_fewer(small.basis.shape[1] + 1, large.basis.shape[1] + 1)
+    large.require_residuals()
+    df = small.residual_df - large.residual_df, large.residual_df
+    statistic = np.sum((small.residuals - large.residuals) ** 2) / df[0] / (large.rss / df[1])
+    check, doubts = checked(large) if df[1] >= 3 else None, tuple[str, ...]()
+    if check and check.violated:
+        doubts = (
+            f"The full model's residuals contradict these assumptions: {', '.join(check.violated)}"
+            ". The p-value may be wrong; see the result's `assumptions`.",
+        )
+    inputs.warn(doubts)
+    return NestedTest(
+        method="F test",
+        statistic=float(statistic),
+        df=df,
+        p_value=float(stats.f.sf(statistic, *df)),
+        assumptions=check,
+        warnings=doubts,
+    )
+
+
+def mallows_cp(model: Any, full: Any, *, potentials: Potentials = None) -> float:
+    """Mallows' Cp, RSS / s² - n + 2p, which is near p for a linear model without bias.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, or a list or dict of them
+        A linear model with p coefficients. Several are one for each participant, and are added.
+    full : the same
+        A linear model that contains it, whose residual variance is s². If `sigma` is fixed, that
+        is used instead.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+    """
+    models, fulls, total = inputs.participants(model), inputs.participants(full), 0.0
+    if models.keys() != fulls.keys():
+        raise EvidenceError("Pass one `full` model for each participant, under the same keys.")
+    for name, each in models.items():
+        small, large = linear_pair(each, fulls[name], potentials)
+        if not large.known_variance:
+            large.require_residuals()
+        variance = 1.0 if large.known_variance else large.rss / large.residual_df
+        total += small.rss / variance - small.values.size + 2 * small.basis.shape[1]
+    return total

@@ -1,0 +1,215 @@
+"""Cross-validation of an unchanged model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesevidence.backends.job import Job
+from bayesevidence.criteria import inputs
+from bayesevidence.criteria.folds import make_folds
+from bayesevidence.criteria.held_out import HeldOut
+from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.posterior import MAX_DRAWS
+from bayesevidence.criteria.splitting import Folds, split_of, with_coefficients_integrated
+from bayesevidence.errors import EvidenceError
+from bayesevidence.progress import progress
+from bayesevidence.results.display import Printable, Summary, format_error
+from bayesevidence.results.fingerprint import Fingerprint
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
+
+DRAWS = 4000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CrossValidation(Printable):
+    """How well a model predicts observations that it was not fitted to. Higher is better.
+
+    Attributes
+    ----------
+    pointwise : ndarray
+        Each row's log predictive density, averaged over the times it was held out; NaN if it
+        never was. If `joint`, each fold's instead.
+    mcse : float
+        The numerical standard error of `elpd`. A grid's own error, about 1e-4, is left out.
+    scheme, method : str
+    exact : bool
+        Whether closed forms and quadrature gave every score, with no Monte Carlo.
+    joint : bool
+    held_out, fold : ndarray
+        The rows held out, fold after fold, and the fold to which each belongs.
+    n_refits : int
+        Folds that were fitted afresh, because reweighting the full posterior was not reliable.
+    """
+
+    pointwise: np.ndarray
+    mcse: float
+    scheme: str
+    method: str
+    exact: bool
+    joint: bool
+    held_out: np.ndarray
+    fold: np.ndarray
+    n_refits: int
+    data: Fingerprint | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def elpd(self) -> float:
+        """The sum of `pointwise`, in nats."""
+        return float(np.nansum(self.pointwise))
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd` that comes from having only these data."""
+        return standard_error(self.pointwise)
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    def difference(self, other: "CrossValidation") -> tuple[float, float]:
+        """This `elpd` less another model's on the same folds, and its paired standard error."""
+        same_folds = all(
+            np.array_equal(getattr(self, part), getattr(other, part))
+            for part in ("held_out", "fold", "joint")
+        )
+        if not same_folds or (self.data and other.data and self.data != other.data):
+            raise EvidenceError(
+                "These scores are not of the same data and folds. Cross-validate both models on "
+                "the same rows, with the same scheme and `random_seed`."
+            )
+        return self.elpd - other.elpd, standard_error(self.pointwise - other.pointwise)
+
+    def _summary(self) -> Summary:
+        scored = np.count_nonzero(~np.isnan(self.pointwise))
+        rows = {
+            "elpd": f"{self.elpd:.2f} nats over {scored} {'folds' if self.joint else 'rows'}",
+            "se": format_error(self.se),
+            "mcse": "no Monte Carlo" if self.exact else format_error(self.mcse),
+            "folds": f"{self.fold.max() + 1}, of which {self.n_refits} refitted",
+            "route": self.method,
+        }
+        return Summary(f"Cross-validation ({self.scheme})", rows, self.warnings)
+
+
+def standard_error(values: np.ndarray) -> float:
+    values = values[~np.isnan(values)]
+    return float(np.sqrt(values.size * values.var(ddof=1))) if values.size > 1 else np.nan
+
+
+def cross_validate(
+    model: Any = None,
+    scheme: str = "kfold",
+    *,
+    folds: int | None = None,
+    groups: Any = None,
+    test: Any = None,
+    test_size: float | None = None,
+    repeats: int | None = None,
+    joint: bool = False,
+    var_name: str | None = None,
+    draws: int = DRAWS,
+    potentials: Potentials = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> CrossValidation:
+    """Score held-out observations by their log density under the posterior given the rest.
+
+    Linear-Gaussian models with up to two other parameters are scored without Monte Carlo. One
+    multivariate normal observation, such as a marginal Gaussian process, is split into its
+    elements by conditioning.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        Defaults to the model of the enclosing ``with`` block. It is not changed.
+    scheme : {"kfold", "loo", "logo", "holdout", "subsampling"}
+        K-fold, leave-one-out, leave-one-group-out, one test set, or repeated random test sets.
+    folds : int, default 10
+        For "kfold".
+    groups : array_like, optional
+        A label for each row. "logo" needs it, and "kfold" then keeps groups whole.
+    test : array_like, optional
+        For "holdout": the positions of the test rows, or a mask.
+    test_size : float, default 0.25
+        For "holdout" and "subsampling": the share of rows in a random test set.
+    repeats : int, default 20
+        For "subsampling".
+    joint : bool
+        Whether to score each fold by the joint density of its rows, rather than row by row.
+    var_name : str, optional
+        The observed variable to hold out. By default, the rows of all of them, end to end.
+    draws : int
+        Effective posterior draws, where a grid does not suit.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+    random_seed : int or Generator, optional
+        The same seed gives every model the same folds. It is fixed by default for that reason.
+    progressbar : bool
+
+    Returns
+    -------
+    CrossValidation
+
+    Raises
+    ------
+    EvidenceError
+        If the likelihood does not split by observation.
+
+    Examples
+    --------
+    >>> import pymc as pm, bayesevidence as be
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.5, 1, 2, 0, 1])
+    >>> round(be.criteria.cross_validate(model, "loo").elpd, 3)
+    -7.506
+    """
+    inputs.check_count("draws", draws, 100, MAX_DRAWS)
+    for_folds, rng = np.random.default_rng(random_seed).spawn(2)
+    problem = inputs.read(model, rng, potentials)
+    options = {"folds": folds, "groups": groups, "test": test}
+    options |= {"test_size": test_size, "repeats": repeats}
+    with progress(progressbar) as report:
+        job = problem.job(rng, target=problem.essential, report=report)
+        result = validated(problem, job, scheme, for_folds, joint, var_name, draws, **options)
+    inputs.warn(result.warnings)
+    return result
+
+
+def validated(
+    problem: "Problem",
+    job: Job,
+    scheme: str,
+    for_folds: np.random.Generator,
+    joint: bool = False,
+    var_name: str | None = None,
+    draws: int = DRAWS,
+    **options: Any,
+) -> CrossValidation:
+    """Cross-validate a model that has been read. Does not warn."""
+    split = split_of(problem, var_name)
+    folds = Folds(make_folds(scheme, split.n_rows, for_folds, **options))
+    split = with_coefficients_integrated(split, problem, job)
+    times = np.bincount(folds.rows, minlength=split.n_rows)
+    importance = np.ones(len(folds.sets)) if joint else 1 / times[folds.rows]
+    held_out = HeldOut(split, job, draws, folds, joint, importance)
+    pointwise = held_out.scores()
+    if not joint:
+        means = np.bincount(folds.rows, pointwise * importance, split.n_rows)
+        pointwise = np.where(times > 0, means, np.nan)
+    return CrossValidation(
+        pointwise=pointwise,
+        mcse=held_out.mcse,
+        scheme=scheme,
+        method=split.how,
+        exact=bool(held_out.exact),
+        joint=bool(joint),
+        held_out=folds.rows,
+        fold=folds.owners,
+        n_refits=held_out.n_refits,
+        data=problem.fingerprint,
+        warnings=tuple(dict.fromkeys(held_out.warnings)),
+    )

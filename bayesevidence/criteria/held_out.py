@@ -1,0 +1,173 @@
+"""Predictive densities of held-out rows, averaged over each fold's training posterior.
+
+Dividing the full posterior by a fold's density gives that fold's training posterior. Where that
+changes the weights little, one fit serves every fold. The other folds are fitted afresh.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesevidence.backends import auto
+from bayesevidence.backends.job import Estimate, Job
+from bayesevidence.backends.quadrature import DEPTH
+from bayesevidence.backends.weights import resample
+from bayesevidence.criteria.posterior import Posterior
+from bayesevidence.criteria.propriety import require_proper
+from bayesevidence.criteria.splitting import Folds, Split
+from bayesevidence.errors import EvidenceError
+from bayesevidence.structure.integrand import log_sum
+from bayesevidence.target import Target
+
+N_BATCHES = 20  # Independent parts of the draws, whose spread gives the Monte Carlo error.
+# Weights with a Pareto tail beyond about 0.6 keep less than this share of the effective draws.
+LEAST_EFFICIENCY = 0.5
+LEAST_EFFICIENCY_ON_GRID = 0.2
+LEAST_ROW_EFFICIENCY = 0.03
+MOST_AT_EDGE = 2e-4  # Share of a reweighted grid's mass on its outermost nodes.
+
+
+class Sums:
+    """Running sums of columns of reweighted points, by batch, and how well they are supported."""
+
+    def __init__(self, sample: Posterior, n_columns: int) -> None:
+        self.sample = sample
+        self.batches = np.full((1 if sample.on_grid else N_BATCHES, n_columns), -np.inf)
+        self.squares, self.edge = np.full((2, n_columns), -np.inf)
+        self._outermost = sample.log_weights <= sample.log_weights.max() - DEPTH
+
+    def add(self, chunk: slice, log_ratios: np.ndarray) -> None:
+        log_weights = self.sample.log_weights[chunk, None]
+        terms, count = log_weights + log_ratios, len(self.batches)
+        for offset in range(min(count, len(terms))):
+            batch = self.batches[(chunk.start + offset) % count]
+            np.logaddexp(batch, log_sum(terms[offset::count], 0), out=batch)
+        self.squares = np.logaddexp(self.squares, log_sum(terms + log_ratios, 0))
+        if self.sample.on_grid and (outermost := self._outermost[chunk]).any():
+            self.edge = np.logaddexp(self.edge, log_sum(terms[outermost], 0))
+
+    @property
+    def total(self) -> np.ndarray:
+        return log_sum(self.batches, 0)
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.exp(self.batches - self.total)
+
+    def trusted(self, least_efficiency: float) -> np.ndarray:
+        efficiency = np.exp(2 * self.total - self.squares)
+        if self.sample.on_grid:
+            inside = np.exp(self.edge - self.total) < MOST_AT_EDGE
+            return inside & (efficiency > LEAST_EFFICIENCY_ON_GRID)
+        return efficiency > least_efficiency
+
+
+@dataclass
+class HeldOut:
+    """Scores each unit: a whole fold if `joint`, and otherwise each of a fold's rows.
+
+    `variance` is the numerical variance of the sum of the scores times their `importance`.
+    """
+
+    split: Split
+    job: Job
+    draws: int
+    folds: Folds
+    joint: bool
+    importance: np.ndarray
+    variance: float = 0.0
+    exact: bool = True
+    n_refits: int = 0
+    warnings: list[str] = field(default_factory=list)
+    # How far the total moves with the evidence of each set of rows left out, and that evidence.
+    _evidences: dict[bytes, tuple[float, Estimate]] = field(default_factory=dict)
+
+    def scores(self) -> np.ndarray:
+        folds = self.folds
+        owners = np.arange(len(folds.sets)) if self.joint else folds.owners
+        with np.errstate(all="ignore"):
+            found = self._averaged(self.job, folds, self.importance, reweigh=True)
+            pending = np.unique(owners[np.isnan(found)])
+            for number, fold in enumerate(pending, 1):
+                self.job.report(f"Refitting fold {number} of {pending.size}")
+                units = np.flatnonzero(owners == fold) if len(folds.sets) < owners.size else [fold]
+                try:
+                    found[units] = self._refitted(folds.sets[fold], self.importance[units])
+                except EvidenceError as error:
+                    raise EvidenceError(
+                        f"The model cannot be fitted without fold {fold}. If a prior is improper, "
+                        f"make it proper. {error}"
+                    ) from None
+        self.n_refits = pending.size
+        self.variance += sum((slope * each.mcse) ** 2 for slope, each in self._evidences.values())
+        return found
+
+    def _averaged(
+        self, job: Job, folds: Folds, importance: np.ndarray, reweigh: bool
+    ) -> np.ndarray:
+        """Each unit's score from the job's posterior, or NaN where that cannot be trusted."""
+        sample = self.split.posterior(job, self.draws)
+        owners = np.arange(len(folds.sets)) if self.joint else folds.owners
+        training, with_unit = Sums(sample, len(folds.sets)), Sums(sample, owners.size)
+        for chunk in sample.chunks(self.split.width * (1 + folds.rows.size // self.split.n_rows)):
+            whole, each = self.split.scores(sample.points[chunk], folds)
+            removed = -whole if reweigh else np.zeros_like(whole)
+            training.add(chunk, removed)
+            with_unit.add(chunk, removed[:, owners] + (whole if self.joint else each))
+        sound = with_unit.trusted(LEAST_ROW_EFFICIENCY)
+        if reweigh:
+            sound &= (training.trusted(LEAST_EFFICIENCY) & ~self._blind(job, sample))[owners]
+            sound &= ~np.isin(owners, owners[~sound])
+        if sound.any():
+            moves = (with_unit.shares - training.shares[:, owners])[:, sound] @ importance[sound]
+            self.variance += 0.0 if sample.on_grid else N_BATCHES * moves.var(ddof=1)
+            self.exact &= sample.on_grid
+            self.warnings += sample.warnings
+        return np.where(sound, with_unit.total - training.total[owners], np.nan)
+
+    def _blind(self, job: Job, sample: Posterior) -> np.ndarray:
+        """Folds that rule out parameter values, which the full posterior therefore never visits."""
+        if type(self.split) is not Split:
+            return np.zeros(len(self.folds.sets), bool)
+        chosen = sample.points[resample(sample.log_weights, 32, job.rng)]
+        centre = sample.mean(sample.points)
+        wider = centre + 3 * (chosen - centre)
+        wider = np.where(job.target.discrete, np.round(wider).clip(*job.target.support.T), wider)
+        excluded = self.split.scores(wider, self.folds)[0] == -np.inf
+        possible = np.isfinite(job.target.log_prior(wider))
+        return excluded[possible].any(0)
+
+    def _refitted(self, rows: np.ndarray, importance: np.ndarray) -> np.ndarray:
+        """Average over the training posterior; a surprising unit takes a ratio of evidences."""
+        found = np.full(importance.size, np.nan)
+        if importance.size > 1:
+            job = self._job_for(self.split.without(rows))
+            found = self._averaged(job, Folds([rows]), importance, reweigh=False)
+        for unit in np.flatnonzero(np.isnan(found)):
+            still_out = np.delete(rows, unit) if importance.size > 1 else rows[:0]
+            found[unit] = self._log_evidence(still_out, importance[unit]) - self._log_evidence(
+                rows, -importance[unit]
+            )
+        return found
+
+    def _job_for(self, target: Target) -> Job:
+        return replace(self.job, target=target, sample=None, report=lambda stage: None)
+
+    def _log_evidence(self, left_out: np.ndarray, slope: float) -> float:
+        if (key := left_out.tobytes()) not in self._evidences:
+            job = self._job_for(self.split.without(left_out)) if left_out.size else self.job
+            # The evidence of all the rows enters every ratio, so its error adds up.
+            job = job if left_out.size else replace(job, target_error=job.target_error / 3)
+            require_proper(job)
+            result = replace(auto.estimate(job), points=np.zeros(0), log_weights=np.zeros(0))
+            self.warnings += [each for each in result.warnings if not each.startswith("The cap")]
+            self.exact &= result.kind == "exact" or result.method == "quadrature"
+            self._evidences[key] = 0.0, result
+        before, result = self._evidences[key]
+        self._evidences[key] = before + slope, result
+        return result.log_evidence
+
+    @property
+    def mcse(self) -> float:
+        return math.sqrt(self.variance)

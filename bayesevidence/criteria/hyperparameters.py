@@ -1,0 +1,100 @@
+"""The evidence as a smooth function of some variables, with the others integrated out."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import special, stats
+
+from bayesevidence.backends.job import Job, UnsuitableError
+from bayesevidence.backends.mixture import Sobol, log_student
+from bayesevidence.graph import linalg
+from bayesevidence.structure.climb import climb, log_volume
+from bayesevidence.structure.integrand import SECOND, Reduction, listed, log_sum
+from bayesevidence.target import Target
+
+MAX_REMAINING = 20  # Dimensions left to integrate at each value of the hyperparameters.
+DOF = 8.0
+
+
+class GivenHyperparameters(Reduction):
+    """Integrates out all that is free in `job.target`, for any values of the other variables.
+
+    Whatever the job's own reduction leaves is integrated by Laplace's method, and after `refine`
+    by importance sampling with fixed points, which keeps the result smooth.
+    """
+
+    def __init__(self, whole: Target, job: Job) -> None:
+        super().__init__(whole)
+        self.job, self.first = job, job.integrand.reduction
+        self.inner, self.remaining = job.target.coordinates, job.integrand.coordinates
+        self.exact = self.first.exact and not self.remaining.size
+        self._nodes: tuple[np.ndarray, np.ndarray] | None = None
+        if self.remaining.size > MAX_REMAINING or job.integrand.discrete.any():
+            raise UnsuitableError(
+                f"{listed(whole.names(self.remaining))} must be integrated at every value of the "
+                f"hyperparameters, which needs at most {MAX_REMAINING} continuous dimensions. Add "
+                "some to `over`, or integrate everything with be.evidence."
+            )
+        if self.remaining.size:
+            self._start, self._frame = job.modes.points[0], job.modes.frames[0]
+
+    @property
+    def work(self) -> float:
+        r = self.remaining.size
+        return self.first.work * (1 + 8 * (r * r + r))
+
+    def marginal(self, points: np.ndarray) -> np.ndarray:
+        if not (r := self.remaining.size):
+            return self.first.marginal(points)
+
+        def density(rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+            whole = np.repeat(points[rows], theta.shape[1], axis=0)
+            whole[:, self.remaining] = theta.reshape(-1, r)
+            values = self.first.marginal(whole).reshape(theta.shape[:3])
+            return np.where(values < np.inf, values, -np.inf)
+
+        n, rows = len(points), np.arange(len(points))
+        tops = climb(
+            density,
+            np.tile(self._start, (n, 1, 1)),
+            np.tile(self._frame, (n, 1, 1, 1)),
+            tolerance=1e-2,
+        )
+        if self._nodes is None:
+            found = density(rows, tops.points[:, None])[:, 0, 0] + r * math.log(2 * math.pi) / 2
+            return np.where(tops.settled[:, 0], found + log_volume(tops.frames[:, 0]), -np.inf)
+        # The climb's frame may be rotated at will; the Cholesky factor moves smoothly.
+        frames = linalg.cholesky(tops.frames @ tops.frames.mT)[:, 0]
+        offsets, log_proposal = self._nodes
+        heights = [
+            density(rows[i : i + 1], (tops.points[i] + offsets @ frames[i].T)[None, :, None])
+            for i in rows
+        ]
+        ratios = np.concatenate(heights)[..., 0] - log_proposal
+        return log_sum(ratios, 1) - math.log(len(offsets)) + linalg.log_diagonal(frames)
+
+    def refine(self) -> bool:
+        r = self.remaining.size
+        if not r or self._nodes is not None:
+            return False
+        n = 2 ** int(np.clip(math.log2(SECOND / 200 / self.first.work), 5, 11))
+        uniform = Sobol(r + 1, 1, self.job.rng).next(n)[0]
+        offsets = special.ndtri(uniform[:, 1:]) / np.sqrt(stats.chi2.ppf(uniform[:, :1], DOF) / DOF)
+        offsets = np.vstack([offsets, -offsets])
+        self._nodes = offsets, log_student((offsets**2).sum(1), DOF, r)
+        return True
+
+    def at(self, point: np.ndarray) -> Job:
+        """The job of integrating at one value of the hyperparameters."""
+        return replace(self.job, target=replace(self.job.target, start=point))
+
+    def tune_at(self, point: np.ndarray) -> None:
+        """Make the first reduction accurate near a point."""
+        if not self.first.exact:
+            point = point.copy()
+            if self.remaining.size:
+                modes = self.at(point).modes
+                point[self.remaining] = self._start = modes.points[0]
+                self._frame = modes.frames[0]
+            self.first.calibrate(np.tile(point, (4, 1)), self.job.rng, 1e-5)

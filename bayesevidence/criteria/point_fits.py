@@ -1,0 +1,230 @@
+"""Maximum likelihood and MAP fits, read as a loss plus a penalty."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesevidence.backends import optimum as optima
+from bayesevidence.backends import peaks
+from bayesevidence.backends.counting import count_observations
+from bayesevidence.backends.optimum import Optimum
+from bayesevidence.criteria.inputs import Potentials, Seed, read, warn
+from bayesevidence.graph.expr import concat
+from bayesevidence.results.display import Printable, Summary
+from bayesevidence.structure.integrand import Integrand
+
+LOSSES = {
+    "Normal": "squared error (least squares)",
+    "MvNormal": "squared Mahalanobis distance (generalised least squares)",
+    "Laplace": "absolute error (least absolute deviations)",
+    "AsymmetricLaplace": "pinball loss (quantile regression)",
+    "StudentT": "log(1 + r² / νs²) (robust regression)",
+    "Bernoulli": "cross-entropy",
+    "Binomial": "cross-entropy",
+    "Categorical": "cross-entropy",
+}
+PENALTIES = {
+    "Normal": "L2 (ridge)",
+    "HalfNormal": "L2 (ridge)",
+    "Laplace": "L1 (lasso)",
+    "Exponential": "L1 (lasso)",
+    "Flat": "none",
+    "HalfFlat": "none",
+    "Uniform": "none within its bounds",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PointFit(Printable):
+    """The best single value of each parameter, on the model's own scale.
+
+    Attributes
+    ----------
+    method : {"maximum likelihood", "maximum a posteriori"}
+    estimates, standard_errors : dict of str to ndarray
+        An error is NaN where it is undefined; `notes` or `warnings` say why.
+    log_likelihood : float
+        At the estimates, with every constant.
+    n_parameters, n_observations : int
+    losses, penalties : dict of str to str
+        What each observed variable and each prior contributes to the quantity minimised.
+    warnings, notes : tuple of str
+    """
+
+    method: str
+    estimates: dict[str, np.ndarray]
+    standard_errors: dict[str, np.ndarray]
+    log_likelihood: float
+    n_parameters: int
+    n_observations: int
+    losses: dict[str, str]
+    penalties: dict[str, str]
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return not self.warnings
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each element, with its estimate and standard error."""
+        columns = {"estimate": self.estimates, "standard_error": self.standard_errors}
+        return pd.DataFrame({name: by_element(values) for name, values in columns.items()})
+
+    def _summary(self) -> Summary:
+        rows = {"log likelihood": f"{self.log_likelihood:.4f}"}
+        rows["counts"] = f"k = {self.n_parameters}, n = {self.n_observations}"
+        rows |= {f"loss on {name}": text for name, text in self.losses.items()}
+        rows |= {f"penalty on {name}": text for name, text in self.penalties.items()}
+        if self.estimates:
+            rows["estimates"] = self.to_frame().to_string(max_rows=30, float_format="{:.5g}".format)
+        return Summary(f"Fit by {self.method}", rows, self.warnings, self.notes)
+
+
+def by_element(values: dict[str, np.ndarray]) -> dict[str, float]:
+    """Each element under a label such as beta[2]."""
+    return {
+        f"{name}{list(index) if index else ''}": float(value)
+        for name, array in values.items()
+        for index, value in np.ndenumerate(array)
+    }
+
+
+def maximum_likelihood(
+    model: Any = None, *, potentials: Potentials = None, random_seed: Seed = 0
+) -> PointFit:
+    """Maximise the likelihood. Priors only set where the parameters may lie.
+
+    Standard errors come from the observed information, carried to the model's own scale by the
+    delta method. Under a loss with kinks they come from the outer product of the scores.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        Defaults to the model of the enclosing ``with`` block. Its priors may be improper.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+        The role of each ``pm.Potential``.
+    random_seed : int or Generator, optional
+        Chooses where the searches start.
+
+    Returns
+    -------
+    PointFit
+
+    Raises
+    ------
+    EvidenceError
+        If the model has latent effects or discrete parameters, or no maximum.
+
+    Examples
+    --------
+    >>> import pymc as pm, bayesevidence as be
+    >>> with pm.Model():
+    ...     heads = pm.Binomial("heads", n=10, p=pm.Beta("p", 5, 5), observed=7)
+    ...     fit = be.criteria.maximum_likelihood()
+    >>> round(float(fit.estimates["p"]), 4)
+    0.7
+    """
+    rng = np.random.default_rng(random_seed)
+    target = read(model, rng, potentials).essential
+    return described(optima.maximum_likelihood(target, rng), "maximum likelihood")
+
+
+def maximum_a_posteriori(
+    model: Any = None, *, potentials: Potentials = None, random_seed: Seed = 0
+) -> PointFit:
+    """Maximise prior × likelihood on the model's own scale, so without any Jacobian.
+
+    With normal errors of scale σ, minimising RSS + λ × penalty gives the same point: a
+    Normal(0, τ) prior is ridge with λ = σ²/τ², and Laplace(0, b) is the lasso with λ = 2σ²/b.
+
+    Parameters
+    ----------
+    model, potentials, random_seed
+        As in `maximum_likelihood`.
+
+    Returns
+    -------
+    PointFit
+        Standard errors describe the curvature of the log posterior.
+    """
+    rng = np.random.default_rng(random_seed)
+    target = read(model, rng, potentials).essential
+    return described(optima.maximum_posterior(target, rng), "maximum a posteriori")
+
+
+def described(optimum: Optimum, method: str) -> PointFit:
+    target, point = optimum.objective.target, optimum.point[None]
+    with np.errstate(all="ignore"):
+        errors, notes = standard_errors(optimum)
+    penalties = {
+        each.name: PENALTIES.get(each.family, f"minus the log {each.family} density")
+        for each in target.variables
+        if method == "maximum a posteriori"
+    }
+    warn(optimum.warnings)
+    return PointFit(
+        method=method,
+        estimates={name: value[0] for name, value in target.constrain(point).items()},
+        standard_errors=errors,
+        log_likelihood=float(target.log_likelihood(point)[0]),
+        n_parameters=optimum.n_parameters,
+        n_observations=count_observations(target),
+        losses={
+            each.name: LOSSES.get(each.family, f"minus the {each.family} log likelihood")
+            for each in target.observations
+        },
+        penalties=penalties,
+        warnings=optimum.warnings,
+        notes=notes,
+    )
+
+
+def standard_errors(optimum: Optimum) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    objective, peak = optimum.objective, optimum.peak
+    target, notes = objective.target, []
+    held = np.isin(np.arange(target.dim), np.setdiff1d(target.coordinates, objective.coordinates))
+    if held.any():
+        notes.append(
+            f"Some of {', '.join(target.names(np.flatnonzero(held)))} are redundant. Those with no "
+            "standard error were held at their initial values, and are not counted."
+        )
+    frame = peak.frame if peak.rounded else np.full_like(peak.frame, np.nan)
+    if peak.rounded and (nodes := peaks.near_kinks(target.density, objective, peak)):
+        in_loss = peaks.kinks(concat([each.log_likelihood for each in target.observations]))
+        zero = peak.point == 0
+        held[objective.coordinates[zero]] = True
+        frame = frame_beside_kinks(optimum, zero, by_scores=any(n in in_loss for n in nodes))
+        if zero.any():
+            notes.append(
+                "Estimates of exactly zero have no standard error, and the others' errors take "
+                "those zeros as known. The posterior mean is not sparse."
+            )
+    steps = 1e-4 * frame.T
+    up, down = (target.constrain(objective.embed(peak.point + each)) for each in (steps, -steps))
+    errors = {name: np.sqrt((((up[name] - down[name]) / 2e-4) ** 2).sum(0)) for name in up}
+    for each in target.variables:
+        if each.input.shape == each.value.shape:
+            undefined = held[each.input.data].reshape(each.value.shape)
+            errors[each.name] = np.where(undefined, np.nan, errors[each.name])
+    return errors, tuple(notes)
+
+
+def frame_beside_kinks(optimum: Optimum, zero: np.ndarray, by_scores: bool) -> np.ndarray:
+    """A square root of the covariance of the coordinates that are not stuck at zero."""
+    objective, point = optimum.objective, optimum.peak.point
+    target, frame = objective.target, np.diag(np.linalg.norm(optimum.peak.frame, axis=1))[:, ~zero]
+    if by_scores:
+        # An absolute value has no curvature to measure, but its slopes carry the information.
+        beside = point + frame @ np.cos(np.arange(frame.shape[1]) ** 2.0) / 100
+        up, down = (target.pointwise(objective.embed(beside + h * frame.T)) for h in (1e-6, -1e-6))
+        information = (up - down) @ (up - down).T / 2e-6**2
+        prior: Integrand = peaks.Restricted(target.with_weights(0.0), objective.coordinates)
+    else:
+        information, prior = 0.0, objective
+    slope = peaks.slope_of(prior, frame, 1e-4)
+    bends, axes = np.linalg.eigh(information + peaks.curvature(slope, point, frame, 1e-5))
+    return frame @ (axes / np.sqrt(bends))

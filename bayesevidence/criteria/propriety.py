@@ -1,0 +1,39 @@
+"""Notice early that part of the data leaves an improper prior improper."""
+
+import numpy as np
+
+from bayesevidence.backends.counting import identify, in_likelihood
+from bayesevidence.backends.job import Job
+from bayesevidence.errors import EvidenceError
+from bayesevidence.structure.integrand import Integrand, Reduction, listed
+
+FAR = 12.0  # On the log scale: far out, but not so far that rounding takes over.
+
+
+def require_proper(job: Job) -> None:
+    """Refuse flat parameters that the rows do not determine, and scales that do not die out."""
+    target = job.target
+    improper = [each for each in target.variables if each.family in ("Flat", "HalfFlat")]
+    flat = [each.name for each in in_likelihood(target) if each in improper]
+    with np.errstate(all="ignore"):
+        if flat and not target.penalties:
+            alone = Integrand(Reduction(target.over(flat)))
+            if (free := identify(alone, job.rng).free).size < alone.dim:
+                names = listed(target.names(np.setdiff1d(alone.coordinates, free)))
+                raise EvidenceError(
+                    f"The rows used do not determine {names}, whose prior is improper."
+                )
+        for variable in improper:
+            if variable.family == "HalfFlat":
+                require_decay(job, variable.name, variable.coordinates)
+
+
+def require_decay(job: Job, name: str, coordinates: np.ndarray) -> None:
+    integrand = job.integrand
+    tried = np.vstack([integrand.start, integrand.guess(15, job.rng)])
+    start = tried[np.argmax(integrand(tried))]
+    steps = np.array([1, 2, 3, 4, 8])[:, None] * FAR
+    for column in np.flatnonzero(np.isin(integrand.coordinates, coordinates)):
+        heights = integrand.raw(start + steps * (np.arange(integrand.dim) == column))
+        if (np.diff(heights) > -1e-3).all():
+            raise EvidenceError(f"The density does not die out as {name} grows, so it is improper.")

@@ -1,0 +1,196 @@
+"""Every criterion on the same models, and where they disagree."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bayesevidence.backends.counting import count_observations
+from bayesevidence.comparison.arguments import check_models, model_and_fit
+from bayesevidence.criteria import inputs
+from bayesevidence.criteria.cross_validation import validated
+from bayesevidence.criteria.importance_scores import DRAWS, pointwise_draws, waic_of
+from bayesevidence.criteria.information import Scored, Scorer
+from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.errors import EvidenceError
+from bayesevidence.estimate import integrate, seed_from
+from bayesevidence.progress import progress
+from bayesevidence.results import display
+
+LABELS = {
+    "evidence": "the evidence",
+    "bic": "BIC",
+    "wbic": "WBIC",
+    "aic": "AIC",
+    "aicc": "AICc",
+    "dic": "DIC",
+    "waic": "WAIC",
+    "loo": "leave-one-out",
+}
+IDENTIFYING = ("evidence", "bic", "wbic")
+DEFAULT = ("evidence", "bic", "wbic", "aic", "aicc", "dic", "loo")
+CLOSE = 2.0  # A lead on the deviance scale that is barely worth a mention.
+
+
+class CriteriaTable(pd.DataFrame):
+    """One row for each model and one column for each criterion, all on the deviance scale.
+
+    Lower is better: "evidence" is -2 log evidence, and "loo" is -2 elpd. A criterion that is
+    undefined for a model is NaN. ``attrs["notes"]`` says why, and ``attrs["warnings"]`` lists
+    doubts. ``CriteriaTable(frame)`` restores one that was sliced or loaded.
+    """
+
+    @property
+    def _complete(self) -> pd.DataFrame:
+        return self[[name for name in self.columns if name in LABELS]].dropna(axis="columns")
+
+    @property
+    def weights(self) -> pd.DataFrame:
+        """exp(-value / 2), scaled to sum to one, for each criterion that every model has.
+
+        For the evidence these are posterior probabilities under equal priors.
+        """
+        values = self._complete
+        return pd.DataFrame(softmax(-values.to_numpy() / 2, axis=0), values.index, values.columns)
+
+    @property
+    def choice(self) -> pd.Series:
+        """The best model by each criterion that every model has."""
+        return self._complete.idxmin()
+
+    @property
+    def verdict(self) -> str:
+        """Which criteria choose which model, in plain words."""
+        values, choice = self._complete, self.choice
+        if choice.empty:
+            return "No criterion is defined for every model."
+        camps = {name: list(choice.index[choice == name]) for name in choice.unique()}
+        said = "; ".join(
+            f"{spoken(camp)} choose{'s' * (len(camp) == 1)} {name}" for name, camp in camps.items()
+        )
+        text = f"The criteria {'agree' if len(camps) == 1 else 'disagree'}: {said}."
+        aims = [{each in IDENTIFYING for each in camp} for camp in camps.values()]
+        if aims in ([{True}, {False}], [{False}, {True}]):
+            text += (
+                " They answer different questions: the evidence and its approximations ask which "
+                "model generated the data, and the others ask which will predict new data best."
+            )
+        if len(values) > 1:
+            leads = np.diff(np.sort(values, axis=0)[:2], axis=0)[0]
+            if close := list(values.columns[leads < CLOSE]):
+                text += f" The lead is slight (under {CLOSE:g}) for {spoken(close)}."
+        return text
+
+    def _footer(self) -> list[str]:
+        remarks = display.remarks(self.attrs.get("warnings", ()), self.attrs.get("notes", ()))
+        return ["Deviance scale: lower is better.", self.verdict, *remarks]
+
+    def __repr__(self) -> str:
+        return pd.DataFrame(self).round(2).to_string() + display.paragraphs_text(self._footer())
+
+    def _repr_html_(self) -> str:
+        table = pd.DataFrame(self).round(2).to_html(border=0)
+        return display.notebook_html(table + display.paragraphs_html(self._footer()))
+
+
+def spoken(criteria: Sequence[str]) -> str:
+    *others, last = (LABELS[name] for name in criteria)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def compare_criteria(
+    models: Mapping[Any, Any],
+    criteria: Sequence[str] = DEFAULT,
+    *,
+    potentials: Potentials = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> CriteriaTable:
+    """Score models of the same data by the evidence and by the other criteria.
+
+    Parameters
+    ----------
+    models : mapping
+        From each name to a PyMC or Bambi model, or to a (model, idata) pair.
+    criteria : list of str
+        Any of "evidence", "bic", "wbic", "aic", "aicc", "dic", "waic" and "loo". The default is
+        all but WAIC, which approximates leave-one-out.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+    random_seed : int or Generator, optional
+    progressbar : bool
+
+    Returns
+    -------
+    CriteriaTable
+        A DataFrame in the order given, with `weights`, `choice` and `verdict`.
+        ``be.plots.plot_criteria`` draws it.
+
+    Examples
+    --------
+    >>> compare_criteria({"line": line, "curve": curve}).verdict  # doctest: +SKIP
+    """
+    check_models(models)
+    criteria = list(dict.fromkeys([criteria] if isinstance(criteria, str) else criteria))
+    for each in criteria or [""]:
+        inputs.check_choice("criteria", each, list(LABELS))
+    seed = seed_from(random_seed)
+    rng = np.random.default_rng(seed)
+    problems = {
+        name: inputs.read(model_and_fit(entry)[0], rng, potentials)
+        for name, entry in models.items()
+    }
+    inputs.require_same_data(problems)
+    counts = {count_observations(each.target) for each in problems.values()}
+    values = pd.DataFrame(np.nan, pd.Index(list(models), name="model"), criteria)
+    notes, doubts = [], []
+    if len(counts) > 1:
+        notes.append(
+            f"The models divide the data into different numbers of observations, {sorted(counts)}."
+            " The smallest serves as n, and WAIC and leave-one-out cannot be compared."
+        )
+        criteria = [each for each in criteria if each not in ("waic", "loo")]
+    with progress(progressbar) as report:
+        for row, (name, problem) in enumerate(problems.items()):
+            idata = model_and_fit(models[name])[1]
+            if idata is not None:
+                problem.chains(idata)
+            scorer, failures = Scorer(problem, rng, min(counts)), dict[str, list[str]]()
+            for criterion in criteria:
+                report(f"{name}: {LABELS[criterion]}")
+                # A stream of its own keeps each value the same, whatever else is asked for.
+                scorer.rng = np.random.default_rng(seed)
+                try:
+                    value, found = score(criterion, scorer, idata)
+                except EvidenceError as error:
+                    failures.setdefault(str(error), []).append(criterion)
+                    continue
+                values.iloc[row, values.columns.get_loc(criterion)] = value
+                doubts += [f"{name}: {each}" for each in found]
+            notes += [f"{name} lacks {spoken(which)}. {why}" for why, which in failures.items()]
+    inputs.warn(doubts)
+    table = CriteriaTable(values)
+    table.attrs = {"notes": notes, "warnings": list(dict.fromkeys(doubts)), "random_seed": seed}
+    return table
+
+
+def score(criterion: str, scorer: Scorer, idata: Any) -> Scored:
+    """One criterion on the deviance scale."""
+    from bayesevidence.models.problem import audited
+
+    problem, rng = scorer.problem, scorer.rng
+    if criterion == "evidence":
+        proper = audited(problem.source, problem.reading.symbols, problem.roles, {}, rng, 0.01)
+        chains = None if idata is None else proper.chains(idata)
+        found = integrate(proper, proper.job(rng, target=proper.essential, chains=chains))
+        return -2 * found.log_evidence, found.warnings
+    if criterion == "loo":
+        result = validated(problem, problem.job(rng, target=problem.essential), "loo", rng)
+        return -2 * result.elpd, result.warnings
+    if criterion == "waic":
+        _, table, doubts = pointwise_draws(problem, idata, DRAWS, None, rng)
+        value, more = waic_of(table)
+        return value, doubts + more
+    value, doubts = getattr(scorer, criterion)()
+    return value * (2 if criterion == "wbic" else 1), doubts

@@ -1,0 +1,103 @@
+"""What criteria other than the evidence need to know about a model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from bayesevidence.errors import EvidenceError
+from bayesevidence.graph import expr as ex
+from bayesevidence.graph.expr import Expr
+from bayesevidence.models import audit, families
+from bayesevidence.models.problem import Problem, read_model
+from bayesevidence.models.translate import RandomGraphError
+from bayesevidence.structure.integrand import listed
+
+
+@dataclass(frozen=True)
+class NormalErrors:
+    """Independent normal observations, flattened in the order of `Target.pointwise`."""
+
+    values: np.ndarray
+    mean: Expr
+    sigma: Expr
+
+
+def read_unnormalised(
+    source: Any, rng: np.random.Generator, potentials: Mapping[str, str] | None
+) -> Problem:
+    """A model whose prior's constant cancels or is ignored, so that it may be improper."""
+    problem = read_model(source, rng, potentials=potentials, improper=True)
+    return replace(problem, mass=audit.PriorMass())
+
+
+def parameters_of(problem: Problem, name: str) -> list[Expr]:
+    """The parameters of an observed variable's distribution; none if they are not plain arrays."""
+    rv = problem.model[name]
+    if rv not in problem.model.observed_RVs or families.components(rv, problem.model):
+        return []
+    try:
+        return [problem.reading.translate(each) for each in families.parameters(rv)]
+    except RandomGraphError:
+        return []
+
+
+def stretched(expr: Expr, shape: tuple[int, ...]) -> Expr:
+    """The array repeated to fill a shape, and flattened."""
+    return ex.take(expr, ex.spread(expr, shape).ravel())
+
+
+def normal_errors(problem: Problem) -> NormalErrors | None:
+    """The means and standard deviations, if every observation is normal."""
+    values, means, sigmas = [], [], []
+    for each in problem.target.observations:
+        if each.family != "Normal" or each.values is None:
+            return None
+        mean, sigma = parameters_of(problem, each.name)
+        shape = each.log_likelihood.shape
+        values.append(np.broadcast_to(each.values, shape).ravel())
+        means.append(stretched(mean, shape))
+        sigmas.append(stretched(sigma, shape))
+    return NormalErrors(np.concatenate(values).astype(float), ex.concat(means), ex.concat(sigmas))
+
+
+def conditioned_on(problem: Problem) -> set[str]:
+    """The observed variables whose values enter some other variable's distribution."""
+    model = problem.model
+    inputs = [each for rv in model.basic_RVs for each in rv.owner.inputs]
+    behind = set(ancestors([*inputs, *model.potentials]))
+    return {rv.name for rv in model.observed_RVs if rv in behind}
+
+
+def improper_size(problem: Problem) -> int:
+    """How many observations it takes, as a rule, to make the improper priors proper."""
+    target = problem.essential
+    penalised = audit.sources_of(list(target.penalties.values()))
+    # A flat prior on a scale needs one more than a flat prior on its logarithm.
+    return sum(
+        each.input.size * (1 + (each.family == "HalfFlat" and not each.input.sources & penalised))
+        for each in target.variables
+        if each.family in families.IMPROPER
+    )
+
+
+def conditional_log_mass(problem: Problem, given: Collection[str]) -> float:
+    """The log mass of the other variables' prior, which must not depend on those `given`."""
+    reading, kept = problem.reading, {each.name for each in problem.essential.variables}
+    masses = {
+        variable.name: audit.known_log_mass(rv, variable, reading)
+        for rv, variable in zip(reading.symbols.free, reading.target.variables, strict=True)
+        if variable.name in kept.difference(given)
+    }
+    if unknown := [
+        *(name for name, mass in masses.items() if mass is None),
+        *reading.target.penalties,
+    ]:
+        raise EvidenceError(
+            f"The prior of {listed(unknown)} is improper or not known to be normalised, so its "
+            "mass could change with the hyperparameters. Use standard proper priors without "
+            "potentials for whatever is integrated out."
+        )
+    return sum(mass or 0.0 for mass in masses.values())

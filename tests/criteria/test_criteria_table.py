@@ -1,0 +1,61 @@
+"""The criteria side by side."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import bayesevidence as be
+from bayesevidence import criteria
+
+Y = np.tile([-1.0, 1.0], 50) + 0.18
+
+
+def normal(mean):
+    with pm.Model() as model:
+        pm.Normal("y", mean(), 1, observed=Y)
+    return model
+
+
+def test_disagreement_is_put_into_words(tmp_path):
+    models = {"null": normal(lambda: 0), "$effect$": normal(lambda: pm.Normal("mu"))}
+    table = be.compare_criteria(models)
+    effect = models["$effect$"]
+    expected = {
+        "evidence": -2 * be.evidence(effect).log_evidence,
+        "wbic": 2 * criteria.wbic(effect),
+        "loo": -2 * criteria.cross_validate(effect, "loo").elpd,
+    } | {name: getattr(criteria, name)(effect) for name in ("aic", "aicc", "bic", "dic")}
+    assert table.loc["$effect$"].to_dict() == pytest.approx(expected, abs=1e-3)
+    assert np.ptp(table.loc["null"]) < 1e-9
+    assert table.weights.loc["$effect$", "aic"] == pytest.approx(1 / (1 + np.exp(1 - 1.62)))
+    assert table.verdict.startswith(
+        "The criteria disagree: the evidence, BIC and WBIC choose null; AIC, AICc, DIC and "
+        "leave-one-out choose $effect$. They answer different questions"
+    )
+    be.save(table, tmp_path / "table.nc")
+    assert repr(criteria.CriteriaTable(be.load(tmp_path / "table.nc"))) == repr(table)
+    for backend in ("matplotlib", "bokeh", "plotly", "none"):
+        be.plots.plot_criteria(table, backend=backend)
+
+
+def test_an_undefined_criterion_chooses_nothing():
+    models = {
+        "flat": normal(lambda: pm.Flat("mu")),
+        "groups": normal(
+            lambda: pm.Normal("u", 0, pm.HalfNormal("t"), shape=4)[np.arange(100) % 4]
+        ),
+    }
+    table = be.compare_criteria(models, ["evidence", "aic", "loo"])
+    assert table.isna().to_numpy().tolist() == [[True, False, False], [False, True, False]]
+    assert table.choice.to_dict() == {"loo": "groups"}
+    assert "flat lacks the evidence" in repr(table)
+    assert "groups lacks AIC" in table._repr_html_()
+
+
+def test_bad_input():
+    with pm.Model() as other:
+        pm.Normal("y", observed=Y[1:])
+    with pytest.raises(be.EvidenceError, match="same data"):
+        be.compare_criteria({"a": normal(lambda: 0), "b": other})
+    with pytest.raises(be.EvidenceError, match="must be one of"):
+        be.compare_criteria({"b": other}, ["gic"])

@@ -1,0 +1,189 @@
+"""Cross-validation against refitting by hand."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import bayesevidence as be
+from bayesevidence.criteria import cross_validate, psis_loo, waic
+
+RNG = np.random.default_rng(0)
+X = np.column_stack([np.ones(24), RNG.normal(size=(24, 2))])
+Y = X @ [1, 2, 0] + RNG.normal(size=24)
+GROUPS = np.array(list("abbcccddddddeeeeeeeeeeee"))
+SCHEMES = [
+    {"scheme": "loo"},
+    {"scheme": "kfold", "folds": 5},
+    {"scheme": "kfold", "folds": 3, "groups": GROUPS},
+    {"scheme": "logo", "groups": GROUPS},
+    {"scheme": "logo", "groups": GROUPS, "joint": True},
+    {"scheme": "holdout", "test": [3, 20]},
+    {"scheme": "subsampling", "repeats": 4},
+]
+
+
+def by_hand(result, log_evidence, n):
+    """Each score as a ratio of the evidences of sets of rows."""
+    scores = [[] for _ in result.pointwise]
+    for fold in range(result.fold.max() + 1):
+        test = result.held_out[result.fold == fold]
+        train = np.setdiff1d(np.arange(n), test)
+        for place, rows in [(fold, test)] if result.joint else zip(test, test, strict=True):
+            scores[place].append(log_evidence(np.append(train, rows)) - log_evidence(train))
+    return np.array([np.mean(each) if each else np.nan for each in scores])
+
+
+def gaussian_evidence(cov, y=Y):
+    return lambda rows: stats.multivariate_normal(cov=cov[np.ix_(rows, rows)]).logpdf(y[rows])
+
+
+def known_noise():
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("b", 0, 2, shape=3), 1.2, observed=Y)
+    return model
+
+
+@pytest.mark.parametrize("options", SCHEMES)
+def test_linear_gaussian_is_exact(options):
+    cov = 4 * X @ X.T + 1.44 * np.eye(24)
+    with pm.Model() as joint:
+        pm.MvNormal("y", np.zeros(24), cov, observed=Y)
+    for model in (known_noise(), joint):
+        found = cross_validate(model, **options)
+        assert found.exact
+        np.testing.assert_allclose(found.pointwise, by_hand(found, gaussian_evidence(cov), 24))
+
+
+@pytest.mark.parametrize("options", SCHEMES[:5])
+def test_unknown_noise_with_an_outlier(options):
+    y = Y + 15 * (np.arange(24) == 7)
+    with pm.Model() as model:
+        tau = pm.Gamma("tau", 2, 2)
+        pm.Normal("y", X @ pm.Normal("b", 0, tau=tau / 4, shape=3), tau=tau, observed=y)
+    shape = 4 * X @ X.T + np.eye(24)
+
+    def log_evidence(rows):
+        return stats.multivariate_t(shape=shape[np.ix_(rows, rows)], df=4).logpdf(y[rows])
+
+    found = cross_validate(model, **options)
+    assert found.exact
+    assert found.n_refits
+    np.testing.assert_allclose(found.pointwise, by_hand(found, log_evidence, 24), atol=5e-4)
+
+
+def test_monte_carlo_error_is_honest():
+    cell, y = np.arange(24) % 4, np.random.default_rng(1).poisson(4, 24)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=4)[cell], observed=y)
+
+    def log_evidence(rows):
+        shape, rate = 2 + np.bincount(cell[rows], y[rows], 4), 1 + np.bincount(cell[rows], None, 4)
+        return (special.gammaln(shape) - shape * np.log(rate)).sum() - special.gammaln(
+            y[rows] + 1
+        ).sum()
+
+    errors = []
+    for seed in range(8):
+        found = cross_validate(model, folds=4, draws=1000, random_seed=seed)
+        errors.append((found.elpd - by_hand(found, log_evidence, 24).sum()) / found.mcse)
+    assert 0.4 < np.sqrt(np.mean(np.square(errors))) < 1.8
+
+
+@pytest.mark.parametrize("options", SCHEMES[:2])
+def test_a_marginal_gp_is_scored_by_conditioning(options):
+    x = X[:, 1:2]
+    with pm.Model() as model:
+        gp = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, ls=pm.LogNormal("length", 0, 0.5)))
+        gp.marginal_likelihood("y", x, Y, sigma=0.5, jitter=0)
+    nodes = np.linspace(-9, 7, 161)
+    covs = np.exp(-((x - x.T) ** 2) / 2 / np.exp(nodes)[:, None, None]) + 0.25 * np.eye(24)
+
+    def log_evidence(rows):
+        part, y = covs[:, rows[:, None], rows], Y[rows]
+        fit = np.linalg.slogdet(2 * np.pi * part)[1] + np.linalg.solve(part, y) @ y
+        return special.logsumexp(-(fit + nodes**2) / 2)
+
+    found = cross_validate(model, **options)
+    np.testing.assert_allclose(found.pointwise, by_hand(found, log_evidence, 24), atol=1e-3)
+
+
+def test_a_row_that_bounds_a_parameter_is_refitted():
+    y = np.array([0.5, 1.0, 2.0, 1.4, 2.4])
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.Pareto("top", 2, 0.1), observed=y)
+
+    def log_evidence(rows):
+        return -np.log(2 + rows.size) - (2 + rows.size) * np.log(y[rows].max())
+
+    found = cross_validate(model, "loo")
+    np.testing.assert_allclose(found.pointwise, by_hand(found, log_evidence, 5), atol=0.03)
+
+
+def test_arviz_agrees_with_exact_leave_one_out():
+    model = known_noise()
+    cov = np.linalg.inv(X.T @ X / 1.44 + np.eye(3) / 4)
+    b = np.random.default_rng(2).multivariate_normal(cov @ X.T @ Y / 1.44, cov, (4, 2000))
+    groups = {"posterior": {"b": b}, "log_likelihood": {"y": stats.norm.logpdf(Y, b @ X.T, 1.2)}}
+    idata = az.from_dict(groups) if int(az.__version__[0]) else az.from_dict(**groups)
+    exact, theirs = cross_validate(model, "loo"), az.loo(idata, pointwise=True)
+    expected = np.ravel(theirs.elpd_i if int(az.__version__[0]) else theirs.loo_i)
+    np.testing.assert_allclose(exact.pointwise, expected, atol=0.04)
+    np.testing.assert_allclose(psis_loo(model, idata).elpd_i, expected, atol=2e-3)
+    assert psis_loo(model).elpd == pytest.approx(exact.elpd, abs=0.2)
+
+
+def test_waic_matches_its_closed_form():
+    y = Y / 4
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), 1, observed=y)
+    gap, v = y - y.sum() / 25, 1 / 25
+    expected = stats.norm.logpdf(gap, 0, np.sqrt(1 + v)) - gap**2 * v - v**2 / 2
+    assert waic(model, draws=40_000) == pytest.approx(-2 * expected.sum(), abs=0.03)
+
+
+def test_likelihoods_that_do_not_split_are_refused():
+    with pm.Model(), pytest.raises(be.EvidenceError, match="does not split"):
+        pm.MvStudentT("y", nu=4, mu=pm.Normal("mu") * np.ones(24), scale=np.eye(24), observed=Y)
+        cross_validate()
+    with pm.Model():
+        x = pm.Normal("x", pm.Normal("mu"), observed=X[:, 1])
+        pm.Normal("y", pm.Normal("b") * x, observed=Y)
+        with pytest.raises(be.EvidenceError, match="depend on the values of x"):
+            cross_validate()
+        found = cross_validate(var_name="y")
+    cov = np.outer(X[:, 1], X[:, 1]) + np.eye(24)
+    np.testing.assert_allclose(found.pointwise, by_hand(found, gaussian_evidence(cov), 24))
+
+
+def test_a_group_that_alone_informs_a_flat_prior_is_refused():
+    with pm.Model(), pytest.raises(be.EvidenceError, match="proper"):
+        pm.Normal("y", pm.Flat("b", shape=2)[np.arange(24) % 2], observed=Y)
+        cross_validate(scheme="logo", groups=np.arange(24) % 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"scheme": "k"}, "one of kfold"),
+        ({"folds": 25}, "from 2 to 24"),
+        ({"scheme": "loo", "folds": 5}, "option of scheme 'kfold'"),
+        ({"scheme": "logo"}, "a label for each"),
+        ({"scheme": "logo", "groups": [None, *GROUPS[1:]]}, "no label for row 0"),
+        ({"scheme": "holdout", "test": [1, 1]}, "distinct"),
+        ({"scheme": "holdout", "test_size": 6}, "below 1"),
+        ({"var_name": "b"}, "one of the observed"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(be.EvidenceError, match=message):
+        cross_validate(known_noise(), **options)
+
+
+def test_differences_need_the_same_folds(tmp_path):
+    first = cross_validate(known_noise())
+    be.save(first, tmp_path / "cv.nc")
+    assert first.difference(be.load(tmp_path / "cv.nc")) == (0, 0)
+    with pytest.raises(be.EvidenceError, match="same data and folds"):
+        first.difference(cross_validate(known_noise(), random_seed=1))
