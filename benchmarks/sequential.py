@@ -1,4 +1,5 @@
-"""Markov chains with switching against a plain Python loop, and how their cost grows.
+"""Markov chains with switching against a plain Python loop, and how their cost grows; then the
+prequential terms of a logistic regression against one run of pm.sample.
 
 Pass the path of a text to use it in place of Python's own help topics.
 """
@@ -10,6 +11,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import pymc as pm
 
 import bayesevidence as be
 
@@ -47,13 +49,31 @@ def with_python_loop(text):
     return log_evidence
 
 
-def timed(function, text, repeats):
+def timed(function, argument, repeats):
     seconds = []
     for _ in range(repeats):
         start = time.process_time()
-        value = function(text)
+        value = function(argument)
         seconds.append(time.process_time() - start)
     return np.median(seconds), value
+
+
+def logistic_regression():
+    """The size and priors of the Pima diabetes model, on simulated data."""
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(532), rng.normal(size=(532, 5))])
+    y = rng.logistic(x @ [-1, 0.4, 1.1, 0.6, 0.5, 0.3]) > 0
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", 0, 10, shape=6), observed=y)
+    return model
+
+
+def score(model):
+    return be.sequential.prequential(model, random_seed=0, progressbar=False).log_evidence
+
+
+def sample(model):
+    return pm.sample(model=model, chains=4, cores=1, random_seed=0, progressbar=False)
 
 
 if __name__ == "__main__":
@@ -65,3 +85,9 @@ if __name__ == "__main__":
     print(f"{len(text):,} bytes, orders 0 to 3 with switching: {ours:.3f} CPU s")
     print(f"Python loop: {loop:.2f} s, {loop / ours:.0f}x; differs by {value - expected:.1e} nats")
     print(f"Ten times the length: {longer:.2f} s, {longer / ours:.1f}x")
+    model = logistic_regression()
+    ours, value = timed(score, model, 3)
+    sampling, _ = timed(sample, model, 3)
+    error = value - be.evidence(model, random_seed=0).log_evidence
+    print(f"Prequential logistic regression: {ours:.2f} s, off by {error:.3f} nats")
+    print(f"One pm.sample: {sampling:.2f} s; prequential takes {ours / sampling:.2f}x that")

@@ -16,11 +16,13 @@ from bayesevidence.sequential.inputs import (
     positive_number,
     read_panel,
     read_prior,
+    read_unscored,
 )
 from bayesevidence.sequential.predictive import Prequential
 
 MAX_MIXTURES = 10**7
 MAX_MIXTURE_TERMS = 2 * 10**9
+MAX_GAP_ERROR = 0.1  # Relative.
 _BLOCK = 2**17
 
 
@@ -162,7 +164,9 @@ def _log_mixture_evidence(table: np.ndarray, totals: np.ndarray, n_weights: int)
     return evidence - np.log(n_members + n_mixtures)
 
 
-def mixability_gap(source: Prequential | LogPredictives, *, prior: Prior = None) -> float:
+def mixability_gap(
+    source: Prequential | LogPredictives, *, prior: Prior = None, n_unscored: int = 0
+) -> float:
     """How much better the posterior's mixture predicted than a member drawn from it, in nats.
 
     The sum over t of ``log E p(y_t | theta) - E log p(y_t | theta)``, with E under the posterior
@@ -175,6 +179,8 @@ def mixability_gap(source: Prequential | LogPredictives, *, prior: Prior = None)
     source : Prequential, or an observations-by-members table of log likelihoods
     prior : array or dict, optional
         For a table, each member's prior weight; equal by default.
+    n_unscored : int
+        How many first observations to leave out of the sum. Under a vague prior they dominate it.
 
     Returns
     -------
@@ -189,12 +195,31 @@ def mixability_gap(source: Prequential | LogPredictives, *, prior: Prior = None)
                 "needs. Pass a table of members' log likelihoods, or a result that records it."
             )
         check_some_model_allows(source.log_predictive)
-        return float(np.sum(source.log_predictive - source.expected_log_likelihood))
+        terms = source.log_predictive - source.expected_log_likelihood
+        return _estimable_sum(terms, source.expected_mcse, read_unscored(n_unscored, len(source)))
     panel = read_panel(source)
     table = panel.stack()
     joint = np.cumsum(np.column_stack([np.log(read_prior(prior, panel.names)), table]), axis=1)
     evidence = logsumexp(joint, axis=0)
     check_some_model_allows(evidence[1:])
-    if table.min() == -np.inf:
+    first = read_unscored(n_unscored, table.shape[1])
+    alive = np.isfinite(joint[:, first])
+    scored, weights = table[alive, first:], np.exp(joint - evidence)[alive, first:-1]
+    if scored.min() == -np.inf:
         return np.inf
-    return float(evidence[-1] - np.sum(np.exp(joint - evidence)[:, :-1] * table))
+    return float(evidence[-1] - evidence[first] - np.sum(weights * scored))
+
+
+def _estimable_sum(terms: np.ndarray, errors: np.ndarray | float, first: int) -> float:
+    """The sum from `first` on, unless it rests on a few particles, as an infinite mean does."""
+    with np.errstate(all="ignore"):
+        sums, variances = (np.cumsum(each[::-1])[::-1] for each in (terms, np.square(errors)))
+        estimable = ~(np.sqrt(variances) > MAX_GAP_ERROR * np.abs(sums) + 0.1)
+    if not estimable[first]:
+        later = first + np.flatnonzero(estimable[first:])
+        fix = f"pass n_unscored={later[0]} or more" if later.size else "raise `effort`"
+        raise EvidenceError(
+            "The mixability gap rests on a few particles and may be infinite, as it is under a "
+            f"vague prior on a scale. Use tighter priors, or {fix}."
+        )
+    return float(sums[first])

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -164,6 +164,15 @@ def positive_number(value: Any, name: str) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise EvidenceError(f"{name} must be a positive, finite number, not {value!r}.")
     return float(value)
+
+
+def read_unscored(n_unscored: Any, n_steps: int) -> int:
+    """How many first steps to leave out of a sum, which must keep at least one."""
+    if not isinstance(n_unscored, Integral) or not 0 <= int(n_unscored) < n_steps:
+        raise EvidenceError(
+            f"n_unscored must be a whole number from 0 to {n_steps - 1}, not {n_unscored!r}."
+        )
+    return int(n_unscored)
 
 
 def check_some_model_allows(best: np.ndarray) -> None:

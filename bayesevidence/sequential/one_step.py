@@ -15,6 +15,7 @@ from bayesevidence.estimate import check_options, seed_from
 from bayesevidence.progress import progress
 from bayesevidence.sequential.closed_form import exact_terms
 from bayesevidence.sequential.particles import Blocks, Pass, island_error
+from bayesevidence.sequential.population import n_particles_for
 from bayesevidence.sequential.predictive import Prequential
 from bayesevidence.sequential.steps import Order, Steps, read_problems, read_steps
 from bayesevidence.structure.integrand import SECOND
@@ -22,7 +23,6 @@ from bayesevidence.structure.integrand import SECOND
 if TYPE_CHECKING:
     from bayesevidence.models.problem import Problem
 
-N_PARTICLES = 2**11
 MAX_NUMBERS = 2**25  # In the particles, or in their likelihoods for a block of steps.
 
 
@@ -31,7 +31,7 @@ def prequential(
     *,
     order: Order = None,
     method: str = "auto",
-    target_error: float = 0.05,
+    target_error: float = 0.1,
     potentials: Mapping[str, str] | None = None,
     effort: float = 1.0,
     random_seed: int | np.random.Generator | None = None,
@@ -53,7 +53,8 @@ def prequential(
         earlier steps, so do not reorder a model with lagged responses.
     method : {"auto", "smc"}
     target_error : float
-        The standard error to work towards in every running total, in nats.
+        The standard error to work towards in every running total, in nats. Most models do better,
+        and the grand total is usually good to 0.01.
     potentials, effort, random_seed, progressbar
         As in `evidence`.
 
@@ -127,24 +128,27 @@ def _in_closed_form(problem: "Problem", steps: Steps, job: Job) -> Prequential |
 
 
 def _by_particles(problem: "Problem", steps: Steps, job: Job) -> Prequential:
-    blocks = Blocks(steps)
-    run = Pass(blocks, job, N_PARTICLES)
+    blocks, n_particles = Blocks(steps), n_particles_for(job)
+    run = Pass(blocks, job, n_particles)
     shortfall = island_error(run.deviation).max() / job.target_error
     affordable = min(
-        60 * job.effort * SECOND / run.work,
-        job.effort * MAX_NUMBERS / N_PARTICLES / max(steps.target.dim, min(steps.count, 512)),
+        40 * job.effort * SECOND / run.work,
+        job.effort * MAX_NUMBERS / n_particles / max(steps.target.dim, min(steps.count, 512)),
     )
     if shortfall > 1 and affordable >= 2:
         doublings = min(math.ceil(math.log2(2 * shortfall**2)), int(math.log2(affordable)))
-        run = Pass(blocks, job, N_PARTICLES * 2**doublings)
+        run = Pass(blocks, job, n_particles * 2**doublings)
     # Fresh draws use the prior's density, and so carry the error of its estimated mass.
     errors = np.hypot(island_error(run.deviation[:, 1:]), problem.mass.mcse)
+    with np.errstate(all="ignore"):
+        expected_mcse = island_error(run.expected[1:])
     check, doubts = checked_total(problem, run, job)
     return Prequential(
         log_predictive=np.diff(run.log_evidence),
         term_mcse=island_error(np.diff(run.deviation)),
         cumulative_mcse=errors,
         expected_log_likelihood=run.expected[0],
+        expected_mcse=expected_mcse,
         method="smc",
         kind="estimate",
         warnings=doubts + short_of_target(errors.max(), job),
@@ -164,7 +168,7 @@ def checked_total(problem: "Problem", run: Pass, job: Job) -> tuple[float, tuple
     """
     target = problem.essential.with_weights(run.rate)
     sample = problem.sample if run.rate == 1 else None
-    direct = auto.estimate(replace(job, target=target, sample=sample))
+    direct = auto.estimate(replace(job, target=target, sample=sample, target_error=0.02))
     gap = run.log_evidence[-1] - direct.log_evidence
     doubts: tuple[str, ...] = ()
     if abs(gap) > 4 * math.hypot(direct.mcse, island_error(run.deviation[:, -1])) + 0.02:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import optimize
 
+from bayesevidence.backends import importance
 from bayesevidence.backends.job import Job
 from bayesevidence.backends.mixture import Mixture
 from bayesevidence.backends.moves import Mover
@@ -23,6 +24,7 @@ from bayesevidence.sequential.population import (
     N_ISLANDS,
     Population,
     best_redrawn,
+    has_several_modes,
     moved,
     redrawn,
 )
@@ -95,6 +97,7 @@ class Pass:
         self._step, self._fraction, self._anchor = 0, 0.0, 0.0
         self._n_failures = self._wait = self._n_within_step = 0
         with np.errstate(all="ignore"):
+            self._seek_modes = has_several_modes(self._job_at(count))
             self._adopt(Population.from_prior(replace(job, target=target), n_particles))
             start = 0
             while start < count:
@@ -108,7 +111,9 @@ class Pass:
         self.population, self._floor = population, KEPT * population.efficiency * len(population)
 
     def _job_at(self, n_steps: int, fraction: float = 0.0) -> Job:
-        return replace(self.job, target=self.steps.target_at(n_steps, fraction, self.rate))
+        target = self.steps.target_at(n_steps, fraction, self.rate)
+        # Inner integrals can be rough, since the weights of fresh draws correct them.
+        return replace(self.job, target=target, target_error=0.3)
 
     def _advance(self, start: int) -> None:
         """Go as far through the block as the particles allow, and renew them if they ran out."""
@@ -193,7 +198,7 @@ class Pass:
 
     def _redraw(self, job: Job, position: float) -> bool:
         """Replace the particles by fresh draws, if those are good enough."""
-        fresh, work = best_redrawn(self.population, job)
+        fresh, work = best_redrawn(self.population, job, self._seek_modes)
         self.work += work
         if fresh is None:
             return False
@@ -211,11 +216,12 @@ class Pass:
         """Search afresh for parameters that allow a step which the particles rule out."""
         job = self._job_at(self._step + 1)
         try:
-            proposal = Mixture.around(job.modes) if job.integrand.dim else None
-            fresh = redrawn(job, proposal, len(self.population))
+            around = [Mixture.around(job.modes)] if job.integrand.dim else []
+            proposals = [importance.adapt(job, each) for each in around]
+            fresh = redrawn(job, proposals, len(self.population), 8 / len(self.population))
         except EvidenceError:
             fresh = None
-        if fresh is None or fresh.efficiency * len(fresh) < 8:
+        if fresh is None:
             raise EvidenceError(
                 f"Observation {self._step + 1} has zero probability, or an undefined one, at "
                 "every parameter value found, so nothing can be learned past it. Correct it, or "

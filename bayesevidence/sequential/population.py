@@ -1,17 +1,20 @@
 """Weighted particles that stand for a posterior, and the ways to renew them."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from bayesevidence.backends import importance
-from bayesevidence.backends.auto import IMPORTANCE_UP_TO
+from bayesevidence.backends.auto import EXPLORATION_UP_TO, IMPORTANCE_UP_TO
 from bayesevidence.backends.draws import prior_draws
 from bayesevidence.backends.job import Job
 from bayesevidence.backends.mixture import Mixture, Sobol
 from bayesevidence.backends.moves import HAMILTONIAN_FROM, Mover
 from bayesevidence.backends.weights import effective_size, log_mean, resample
+from bayesevidence.errors import EvidenceError
 from bayesevidence.structure.integrand import SECOND, log_sum
 
 N_ISLANDS = 16  # Groups of particles that never mix, whose spread gives the error.
@@ -50,54 +53,98 @@ class Population:
         return theirs - ours > 5 * math.hypot(our_error, their_error) + 1e-3
 
 
-def proposal_around(population: Population, job: Job) -> Mixture | None:
-    """A mixture fitted to the coordinates that the job does not integrate out."""
+def n_particles_for(job: Job) -> int:
+    """Fewer where each is dear, as when hundreds of group effects are integrated out."""
+    affordable = SECOND / 10 / job.integrand.reduction.completion_work
+    return 2 ** int(np.clip(math.log2(affordable), 8, 11))
+
+
+def has_several_modes(job: Job) -> bool:
     integrand = job.integrand
-    chosen = resample(population.log_weights, max(512, 30 * integrand.dim), job.rng)
-    theta = population.points[job.rng.permutation(chosen)][:, integrand.coordinates]
+    if integrand.discrete.any() or not 0 < integrand.dim <= EXPLORATION_UP_TO:
+        return False
+    try:
+        return len(job.modes) > 1
+    except EvidenceError:
+        # The pass will name the observation that has no probability.
+        return False
+
+
+def proposals_around(population: Population, job: Job, seek_modes: bool) -> Iterator[Mixture]:
+    """Ever more flexible fits to the coordinates that the job does not integrate out."""
+    d = job.integrand.dim
+    chosen = job.rng.permutation(resample(population.log_weights, max(1024, 30 * d), job.rng))
+    theta = population.points[np.ix_(chosen, job.integrand.coordinates)]
     job.calibrate(theta[:6])
-    return Mixture.covering(theta, 1, job.rng) if integrand.dim else None
+    if not d:
+        return
+    # A mode that the data are about to favour may have no particles yet.
+    modes = Mixture.around(job.modes) if seek_modes and has_several_modes(job) else None
+
+    def covering(n_components: int) -> Mixture:
+        fit = Mixture.covering(theta, n_components, job.rng)
+        if modes is None:
+            return fit
+        return replace(
+            fit,
+            centres=np.concatenate([fit.centres, modes.centres]),
+            frames=np.concatenate([fit.frames, modes.frames]),
+            shares=np.concatenate([fit.shares, modes.shares]) / 2,
+        )
+
+    proposal = covering(1)
+    yield proposal
+    # Adapting one component by its own draws could settle on one of several modes.
+    n_components = min(int(effective_size(population.log_weights)) // (d * d + 2 * d + 10), 24)
+    if n_components > 1:
+        proposal = covering(n_components)
+        yield proposal
+    yield importance.adapt(job, proposal)
 
 
-def redrawn(job: Job, proposal: Mixture | None, n: int, adapt: bool = True) -> Population:
-    """Fresh importance draws, whose evidence owes nothing to the errors of earlier steps."""
-    integrand = job.integrand
+def redrawn(job: Job, proposals: Iterable[Mixture], n: int, least: float) -> Population | None:
+    """Fresh importance draws, whose evidence owes nothing to the errors of earlier steps.
 
-    def draw() -> Population:
-        if proposal is None:
-            theta = np.zeros((n, 0))
-            return Population(theta, np.repeat(integrand(theta[:1]), n))
+    Proposals are tried until one is efficient. None if the effective share is below `least`.
+    """
+    integrand, tried = job.integrand, []
+    for proposal in proposals:
         uniform = Sobol(integrand.dim + 2, N_ISLANDS, job.rng).next(n // N_ISLANDS)
-        return Population(*importance.weigh(job, proposal, uniform)[:2])
-
-    outer = draw()
-    if adapt and proposal is not None and outer.efficiency < EFFICIENT:
-        proposal = importance.adapt(job, proposal)
-        outer = draw()
+        tried.append(Population(*importance.weigh(job, proposal, uniform)[:2]))
+        if tried[-1].efficiency >= EFFICIENT:
+            break
+    if not integrand.dim:
+        tried.append(Population(np.zeros((n, 0)), np.repeat(integrand(np.zeros((1, 0))), n)))
+    outer = max(tried, key=lambda each: each.efficiency)
+    if outer.efficiency < least:
+        return None
     possible = np.isfinite(outer.log_weights)
     points, log_weights = integrand.embed(outer.points).copy(), outer.log_weights.copy()
-    if possible.any():
-        points[possible], corrections = integrand.complete(outer.points[possible], job.rng)
-        log_weights[possible] += np.where(corrections < np.inf, corrections, -np.inf)
-    return Population(points, log_weights)
+    points[possible], corrections = integrand.complete(outer.points[possible], job.rng)
+    log_weights[possible] += np.where(corrections < np.inf, corrections, -np.inf)
+    fresh = Population(points, log_weights)
+    return fresh if fresh.efficiency >= least else None
 
 
-def best_redrawn(population: Population, job: Job) -> tuple[Population | None, float]:
+def best_redrawn(
+    population: Population, job: Job, seek_modes: bool
+) -> tuple[Population | None, float]:
     """Fresh draws that are fit to replace the population, if any are, and the work spent."""
     n, reduction, work = len(population), job.integrand.reduction, 0.0
     completion = n * reduction.completion_work * bool(reduction.inner.size)
-    attempts = [(job, completion, True)]
-    if completion > SECOND / 30:
+    # Markov moves cannot find a new mode, so then even inefficient draws are better.
+    attempts = [(job, completion, 3, USABLE / 3 if seek_modes else USABLE)]
+    if completion > SECOND / 30 and not seek_modes:
         # Integrating coordinates out is dear here, and a posterior near normal does not need it.
-        attempts.insert(0, (replace(job, marginalize=False), 0.0, False))
-    for each, cost, last in attempts:
+        attempts.insert(0, (replace(job, marginalize=False), 0.0, 1, EFFICIENT))
+    for each, cost, n_proposals, least in attempts:
         integrand = each.integrand
         if integrand.discrete.any() or integrand.dim > IMPORTANCE_UP_TO:
             continue
-        fresh = redrawn(each, proposal_around(population, each), n, adapt=last)
+        proposals = islice(proposals_around(population, each, seek_modes), n_proposals)
+        fresh = redrawn(each, proposals, n, least)
         work += cost + integrand.n_evaluations * (integrand.work + 2000)
-        enough = fresh.efficiency >= (USABLE if last else EFFICIENT)
-        if enough and not fresh.falls_short_of(population):
+        if fresh and not fresh.falls_short_of(population):
             return fresh, work
     return None, work
 

@@ -27,6 +27,8 @@ class Prequential:
         otherwise they add in quadrature.
     expected_log_likelihood : ndarray, optional
         Mean of log p(y_t | theta) under the posterior given y_1..t-1, for `mixability_gap`.
+    expected_mcse : ndarray or float
+        Numerical standard error of each of those means.
     observed : ndarray, optional
         The observations in the order scored, so that results are only set side by side when
         they predict the same things in the same order.
@@ -40,6 +42,7 @@ class Prequential:
     term_mcse: np.ndarray | float = 0.0
     cumulative_mcse: np.ndarray | None = None
     expected_log_likelihood: np.ndarray | None = None
+    expected_mcse: np.ndarray | float = 0.0
     observed: np.ndarray | None = None
     name: str = ""
     method: str = ""
@@ -63,7 +66,12 @@ class Prequential:
                 "finite, or -inf for an observation that the model rules out."
             )
         object.__setattr__(self, "log_predictive", terms)
-        for attribute in ("term_mcse", "cumulative_mcse", "expected_log_likelihood"):
+        for attribute in (
+            "term_mcse",
+            "cumulative_mcse",
+            "expected_log_likelihood",
+            "expected_mcse",
+        ):
             if (given := getattr(self, attribute)) is None:
                 continue
             if np.shape(given) not in ((), terms.shape):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,12 @@ from bayesevidence.errors import EvidenceError
 from bayesevidence.estimate import check_options, seed_from
 from bayesevidence.progress import progress
 from bayesevidence.results.fingerprint import same_values
-from bayesevidence.sequential.inputs import Prior, read_prior
+from bayesevidence.sequential.inputs import Prior, read_prior, read_unscored
 from bayesevidence.sequential.learning_rate import SafeBayes, choose_rate, read_loss, read_rates
 from bayesevidence.sequential.losses import loss_terms, watched_for
-from bayesevidence.sequential.one_step import N_PARTICLES, checked_total
+from bayesevidence.sequential.one_step import checked_total
 from bayesevidence.sequential.particles import Blocks, Pass, island_error
+from bayesevidence.sequential.population import n_particles_for
 from bayesevidence.sequential.steps import Order, Steps, read_problems, read_steps
 from bayesevidence.sequential.tempering import tempered_models
 
@@ -57,7 +57,7 @@ def safe_bayes(
         How many first observations are learned from but not scored. By default, those whose
         loss under a vague prior is infinite or too variable to estimate.
     effort : float
-        Multiplies the number of particles.
+        Multiplies the number of particles, to the nearest power of two.
     potentials, random_seed, progressbar
         As in `evidence`.
 
@@ -85,7 +85,8 @@ def safe_bayes(
         Blocks(steps, watched_for(loss, problems[name], steps, len(every) == 1))
         for name, steps in every.items()
     ]
-    n_particles = int(N_PARTICLES * 2 ** max(np.ceil(np.log2(effort)), -2))
+    fewest = min(n_particles_for(Job(target=steps.target, rng=rng)) for steps in every.values())
+    n_particles = max(2 ** round(np.log2(effort * fewest)), 256)
     # Every rate starts from the same draws, so that their errors partly cancel.
     seeds, terms, doubts = rng.integers(2**63, size=len(blocks)), [], []
     with progress(progressbar) as report:
@@ -94,7 +95,7 @@ def safe_bayes(
             runs = []
             for (name, problem), each, seed in zip(problems.items(), blocks, seeds, strict=True):
                 job = Job(target=each.steps.target, rng=np.random.default_rng(seed), report=report)
-                runs.append(Pass(each, replace(job, target_error=0.05), n_particles, rate))
+                runs.append(Pass(each, job, n_particles, rate))
                 if rate == grid[0]:
                     doubts += [f"{name}: {t}" for t in checked_total(problem, runs[-1], job)[1]]
             terms.append(loss_terms(loss, runs, list(problems.values()), weights))
@@ -138,12 +139,8 @@ def _check_steps(every: Mapping[Any, Steps], n_unscored: Any) -> None:
             "SafeBayes needs at least two steps, since the first is predicted from the prior at "
             "every rate. Give the model one row per observation, not their total."
         )
-    if n_unscored is not None and not (
-        isinstance(n_unscored, Integral) and 0 <= int(n_unscored) < first.count
-    ):
-        raise EvidenceError(
-            f"n_unscored must be a whole number from 0 to {first.count - 1}, not {n_unscored!r}."
-        )
+    if n_unscored is not None:
+        read_unscored(n_unscored, first.count)
 
 
 def _unstable_start(terms: Mapping[str, np.ndarray]) -> int:
