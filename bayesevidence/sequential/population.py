@@ -79,7 +79,8 @@ def proposals_around(population: Population, job: Job, seek_modes: bool) -> Iter
     if not d:
         return
     # A mode that the data are about to favour may have no particles yet.
-    modes = Mixture.around(job.modes) if seek_modes and has_several_modes(job) else None
+    search = replace(job, effort=job.effort / 20)
+    modes = Mixture.around(search.modes) if seek_modes and has_several_modes(search) else None
 
     def covering(n_components: int) -> Mixture:
         fit = Mixture.covering(theta, n_components, job.rng)

@@ -159,8 +159,7 @@ def _too_close(totals: np.ndarray, grid: np.ndarray) -> list[str]:
     best = int(np.argmin(totals[0]))
     excess = totals - totals[:, [best]]
     # A far worse rate can have a loss so heavy-tailed that its error is as large as itself.
-    # Such a rate is still worse on nearly every island, unlike a true rival.
-    close = (excess[0] < 2 * island_error(excess[1:])) & ((excess[1:] < 0).sum(0) > 2)
+    close = excess[0] < 2 * np.minimum(island_error(excess[1:]), 5 * island_error(totals[1:, best]))
     rivals = grid[close & (np.abs(np.log2(grid / grid[best])) > 1.01)]
     if not rivals.size:
         return []
