@@ -27,6 +27,7 @@ N_PILOT = 4096
 N_BLOCKS = 64
 MAX_STORED = 2**23  # Numbers in one set of draws.
 MAX_LEVELS = 60
+MAX_COMPONENTS = 8
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,19 @@ class Wide(smc.Base):
         raise EmptyRegionError("No point of the region has a positive density.")
 
 
+def _covering(points: np.ndarray, values: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """A mixture that gains a component wherever particles are worst covered.
+
+    A plain fit would overlook a small, distant piece of the region.
+    """
+    n, d = points.shape
+    proposal = Mixture.covering(points, 1, rng)
+    for _ in range(min(n // (d * d + 40 * d), MAX_COMPONENTS - 1)):
+        worst = np.argmax(values - proposal.log_density(points))
+        proposal = proposal.with_components_at(points[[worst]]).fitted(points, np.zeros(n), 4)
+    return proposal
+
+
 def _sampled(job: Job, region: Region, typical: np.ndarray) -> Estimate:
     walled = _walled(job, region)
     integrand, d = walled.integrand, walled.integrand.dim
@@ -211,13 +225,13 @@ def _sampled(job: Job, region: Region, typical: np.ndarray) -> Estimate:
 
     @finished
     def inside(walled: Job) -> Estimate:
-        n = int(min(max(walled.affordable(10) / 200, 50 * d, 500), max(2000, 200 * d)))
+        # Enough that a separate piece with a thousandth of the mass keeps some particles.
+        n = int(min(max(walled.affordable(10) / 200, 50 * d, 1000), 8000))
         walled.calibrate(typical[:6])
         with np.errstate(all="ignore"):
             points = smc.run(walled, Wide(walled, typical), n).points
         walled.calibrate(points[:6])
-        proposal = Mixture.covering(points, max(1, min(n // (d * d + 40 * d), 8)), walled.rng)
-        return importance.integrate(walled, proposal)
+        return importance.integrate(walled, _covering(points, integrand(points), walled.rng))
 
     return smc.estimate(walled) if integrand.discrete.any() else inside(walled)
 

@@ -95,11 +95,16 @@ def is_logarithmic(axis: np.ndarray) -> bool:
     return bool(logs.max() / logs.sum() < plain.max() / plain.sum())
 
 
-def conclusions(log_bf: xr.DataArray) -> tuple[xr.DataArray, dict[str, Any]]:
+def conclusions(
+    log_bf: xr.DataArray, widened: Collection[str]
+) -> tuple[xr.DataArray, dict[str, Any]]:
     """Each point's verdict in words, and where that changes."""
 
     def words(values: Any) -> Any:
         return BayesFactor(log_bf=values, mcse=0, numerator="model", denominator="against").label
+
+    def setting(dim: Any, value: str) -> str:
+        return f"{value} × the prior width of {dim}" if dim in widened else f"{dim} = {value}"
 
     low, high = float(log_bf.min()), float(log_bf.max())
     summary = f"The Bayes factor runs from {format_exp(low, 3)} to {format_exp(high, 3)}. "
@@ -114,16 +119,17 @@ def conclusions(log_bf: xr.DataArray) -> tuple[xr.DataArray, dict[str, Any]]:
     if axis.dtype.kind in "fiu" and axis.size > 1:
         logarithmic = is_logarithmic(axis)
         for row in [log_bf] if log_bf.ndim == 1 else log_bf:
-            held = "".join(f" (with {dim} = {row[dim].item()})" for dim in log_bf.dims[:-1])
+            held = "".join(f" (with {setting(d, str(row[d].item()))})" for d in log_bf.dims[:-1])
             curve = PchipInterpolator(np.log(axis) if logarithmic else axis, row.to_numpy())
             roots = [(x, y) for y in BOUNDARIES for x in curve.solve(y, extrapolate=False)]
             for x, level in sorted(pair for pair in roots if abs(curve(pair[0], 1)) > 0):
                 place, step = math.exp(x) if logarithmic else x, np.sign(curve(x, 1)) * 1e-6
                 before, after = words(level - step), words(level + step)
-                changes.append(f"At {name} = {place:.3g}{held}, {before} becomes {after}.")
+                where = setting(name, f"{place:.3g}")
+                changes.append(f"At {where}{held}, {before} becomes {after}.")
                 reversals += [float(place)] * bool(level == 0 and log_bf.ndim == 1)
     if reversals:
-        summary += f" It reverses near {name} = {', '.join(f'{x:.3g}' for x in reversals)}."
+        summary += f" It reverses near {setting(name, ', '.join(f'{x:.3g}' for x in reversals))}."
     findings: dict[str, Any] = {"summary": summary, "changes": changes}
     if log_bf.ndim == 1:
         findings["reverses_at"] = reversals

@@ -95,6 +95,9 @@ def sensitivity(
     if "against" in families and (shared := families["against"].names):
         notes.append(f"The denominator varies with {' and '.join(shared)} too.")
     dataset = _dataset(whole, over_grid("model"), None if against is None else over_grid("against"))
+    if against is not None:
+        dataset["conclusion"], findings = conclusions(dataset["log_bf"], families["model"].widened)
+        dataset.attrs |= findings
     doubts = pooled_doubts(named)
     dataset.attrs |= {"notes": notes, "warnings": list(doubts), "random_seed": seed}
     dataset.attrs["versions"] = installed_versions()
@@ -180,6 +183,4 @@ def _dataset(grid: Grid, top: list[Evidence], bottom: list[Evidence] | None) -> 
         dataset["log_bf"] = dataset["log_evidence"] - field(bottom, "log_evidence")
         dataset["log_bf_mcse"] = np.hypot(dataset["mcse"], field(bottom, "mcse"))
         dataset["reliable"] &= field(bottom, "reliable")
-        dataset["conclusion"], findings = conclusions(dataset["log_bf"])
-        dataset.attrs |= findings
     return dataset

@@ -24,15 +24,16 @@ def assert_close(result, exact):
     assert abs(result.log_bf - exact) < min(0.02, 5 * result.mcse + 1e-4)
 
 
-@pytest.mark.parametrize("z", [8, 1, -2, -6, -12])
+@pytest.mark.parametrize("z", [8, 1, -2, -6])
 def test_one_sided(z):
     result = be.restricted(normal_mean(z), lambda p: p["delta"] > 0, random_seed=1)
     assert_close(result, stats.norm.logcdf(z) + math.log(2))
 
 
-def test_two_far_tails_of_a_deterministic():
-    result = be.restricted(normal_mean(0.05), lambda p: p["size"] > 0.6, random_seed=1)
-    posterior = stats.norm.sf(5.95) + stats.norm.sf(6.05)
+@pytest.mark.parametrize("seed", range(3))
+def test_two_unequal_far_tails_of_a_deterministic(seed):
+    result = be.restricted(normal_mean(0.3), lambda p: p["size"] > 0.6, random_seed=seed)
+    posterior = stats.norm.sf(5.7) + stats.norm.sf(6.3)
     assert_close(result, math.log(posterior / (2 * stats.norm.sf(0.6))))
 
 

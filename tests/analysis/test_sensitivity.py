@@ -36,11 +36,14 @@ def test_sleep_curve_matches_the_bayesfactor_package(source, name):
 
 
 def test_reweighted_points_have_honest_errors():
-    curve = be.sensitivity(t_test(), {"scale": SCALES}, against={"delta": 0}, random_seed=1)
-    exact = [be.default_bf.ttest(SLEEP, scale=scale).log_bf for scale in SCALES]
+    curve = be.sensitivity(t_test(), {"scale": SCALES}, random_seed=1)
+    delta, log_sigma = np.linspace(-3, 6, 901), np.linspace(-2, 3, 101)[:, None]
+    sigma = np.exp(log_sigma)
+    likelihood = stats.norm.pdf(SLEEP[:, None, None], delta * sigma, sigma).prod(0)
+    marginal = 0.05 * (likelihood * stats.norm.pdf(log_sigma, 0, 10)).sum(0)
+    exact = np.log(0.01 * stats.cauchy.pdf(delta, 0, SCALES[:, None]) @ marginal)
     assert (curve["method"] == "reweighting").sum() > 15
-    # A wide proper prior stands in for 1 / sigma, which moves the values by up to 0.002.
-    assert (abs(curve["log_bf"] - exact) < np.minimum(4 * curve["log_bf_mcse"] + 2e-3, 0.01)).all()
+    assert (abs(curve["log_evidence"] - exact) < np.minimum(4 * curve["mcse"] + 1e-4, 0.01)).all()
 
 
 def test_a_mode_between_two_anchors_is_not_missed():
@@ -128,6 +131,34 @@ def test_a_failed_point_loses_no_other():
     with pytest.raises(be.IncompleteError, match=r"model\(scale=1.0\) failed") as caught:
         be.sensitivity(build, {"scale": [1.0, 2.0, 3.0]})
     assert set(caught.value.finished) == {"model(scale=2.0)", "model(scale=3.0)"}
+
+
+def test_ctrl_c_keeps_what_was_finished():
+    def build(scale):
+        if scale == 2:
+            raise KeyboardInterrupt
+        return normal_mean(scale)
+
+    with pytest.raises(be.Interrupted) as caught:
+        be.sensitivity(build, {"scale": [1.0, 2.0, 3.0]})
+    assert set(caught.value.finished) == {"model(scale=1.0)", "model(scale=3.0)"}
+
+
+@pytest.mark.parametrize("place", ["bound", "noise", "potential"])
+def test_data_anywhere_in_the_model(place):
+    def build(h):
+        with pm.Model() as model:
+            h = pm.Data("h", h)
+            x = pm.Uniform("x", -h, h) if place == "bound" else pm.Laplace("x", 0, 1)
+            pm.StudentT("y", nu=4, mu=x, sigma=h if place == "noise" else 1, observed=SLEEP[:3])
+            if place == "potential":
+                pm.Potential("penalty", -h * x**2)
+        return model
+
+    roles = {"potentials": {"penalty": "prior"}, "random_seed": 1}
+    curve = be.sensitivity(build(1.0), {"h": [1.0, 1.4, 1.9, 2.5]}, **roles)
+    exact = be.evidence(build(1.9), **roles).log_evidence
+    assert curve["log_evidence"].sel(h=1.9) == pytest.approx(exact, abs=0.005)
 
 
 @pytest.mark.parametrize(
