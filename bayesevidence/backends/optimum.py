@@ -8,6 +8,7 @@ from bayesevidence.backends import counting, peaks
 from bayesevidence.backends.job import UnsuitableError
 from bayesevidence.backends.peaks import Peak, Restricted
 from bayesevidence.graph.algebra import apply
+from bayesevidence.graph.program import Program
 from bayesevidence.structure.integrand import Integrand, Reduction, counted, listed
 from bayesevidence.structure.modes import MAX_DIM, nowhere_positive
 from bayesevidence.target import Target
@@ -47,7 +48,7 @@ def maximum_likelihood(target: Target, rng: np.random.Generator) -> Optimum:
         name: apply("switch", apply("gt", term, -np.inf), 0.0, -np.inf)
         for name, term in target.penalties.items()
     }
-    bare = replace(bare, penalties=walls, log_prior_mass=0.0)
+    bare = peaks.with_shape_limits(replace(bare, penalties=walls, log_prior_mass=0.0), bare.sources)
     likelihood = Integrand(Reduction(bare))
     if not likelihood.dim:
         return maximum(likelihood, "likelihood", rng)
@@ -79,6 +80,7 @@ def maximum_posterior(target: Target, rng: np.random.Generator) -> Optimum:
     check_size(target)
     names = {each.name for each in target.variables}
     bare = peaks.without_priors(target, names, jacobians_only=True)
+    bare = peaks.with_shape_limits(bare, bare.sources)
     return maximum(Integrand(Reduction(bare)), "posterior density", rng)
 
 
@@ -101,6 +103,12 @@ def maximum(objective: Integrand, what: str, rng: np.random.Generator) -> Optimu
         doubts.append(
             f"The {what} climbs above this maximum elsewhere without reaching a top, as when a "
             "mixture component shrinks onto one observation. This is the best local maximum found."
+        )
+    limit = objective.target.penalties.get(peaks.SHAPE_LIMIT)
+    if limit and Program([limit])(objective.embed(best.point[None]))[0].item() < -1e-3:
+        raise UnsuitableError(
+            f"The {what} is highest where a shape parameter is so large that rounding spoils its "
+            "density. Use the limiting distribution, such as the Normal."
         )
     if not best.rounded:
         doubts.append(

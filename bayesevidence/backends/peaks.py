@@ -11,13 +11,15 @@ import numpy as np
 from scipy import optimize
 
 from bayesevidence.graph.algebra import apply
-from bayesevidence.graph.expr import FLOAT, Expr, constant, in_order
+from bayesevidence.graph.expr import FLOAT, Expr, constant, in_order, linear
 from bayesevidence.graph.program import Program
 from bayesevidence.structure.integrand import SECOND, Integrand, Reduction
 from bayesevidence.structure.modes import ascend, nowhere_positive, starting_points
 from bayesevidence.target import Target
 
 Slope = Callable[[np.ndarray], np.ndarray]
+LARGEST_SHAPE = 1e6
+SHAPE_LIMIT = "the limit on shapes"
 ROUNDINGS = 10.0 ** -np.arange(8)  # Widths over which kinks are rounded, in standard deviations.
 
 
@@ -147,6 +149,30 @@ def without_priors(target: Target, names: set[str], *, jacobians_only: bool = Fa
         for each in target.variables
     )
     return replace(target, variables=variables)
+
+
+def with_shape_limits(target: Target, sources: int) -> Target:
+    """Add a gentle penalty on huge arguments of log Γ that depend on these sources alone.
+
+    Densities such as Student's subtract one log Γ from another. Far out that leaves only rounding
+    error, whose spikes a climb would take for peaks.
+    """
+    sizes = [
+        np.abs(each.values * 1.0).max(initial=each.trials)
+        for each in target.observations
+        if each.values is not None
+    ]
+    limit, total = LARGEST_SHAPE + 1e3 * max(sizes, default=0.0), constant(0.0)
+    for node in in_order(part.expr for part in target.terms):
+        if node.op == "gammaln" and node.sources and not node.sources & ~sources:
+            excess = apply("maximum", apply("sub", apply("div", node.args[0], limit), 1.0), 0.0)
+            weights = np.full((1, node.size), -1e-6 / node.size)
+            total = apply("add", total, linear(weights, apply("square", excess)))
+    return (
+        replace(target, penalties=target.penalties | {SHAPE_LIMIT: total})
+        if total.sources
+        else target
+    )
 
 
 def polished_at_kinks(integrand: Integrand, rough: Peak, nodes: list[Expr]) -> Peak:

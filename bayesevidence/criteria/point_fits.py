@@ -1,7 +1,8 @@
 """Maximum likelihood and MAP fits, read as a loss plus a penalty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from bayesevidence.criteria.inputs import Potentials, Seed, read, warn
 from bayesevidence.graph.expr import concat
 from bayesevidence.results.display import Printable, Summary
 from bayesevidence.structure.integrand import Integrand
+
+if TYPE_CHECKING:
+    from bayesevidence.models.problem import Problem
 
 LOSSES = {
     "Normal": "squared error (least squares)",
@@ -129,8 +133,10 @@ def maximum_likelihood(
     0.7
     """
     rng = np.random.default_rng(random_seed)
-    target = read(model, rng, potentials).essential
-    return described(optima.maximum_likelihood(target, rng), "maximum likelihood")
+    problem = read(model, rng, potentials)
+    return described(
+        problem, optima.maximum_likelihood(problem.essential, rng), "maximum likelihood"
+    )
 
 
 def maximum_a_posteriori(
@@ -152,14 +158,22 @@ def maximum_a_posteriori(
         Standard errors describe the curvature of the log posterior.
     """
     rng = np.random.default_rng(random_seed)
-    target = read(model, rng, potentials).essential
-    return described(optima.maximum_posterior(target, rng), "maximum a posteriori")
+    problem = read(model, rng, potentials)
+    return described(
+        problem, optima.maximum_posterior(problem.essential, rng), "maximum a posteriori"
+    )
 
 
-def described(optimum: Optimum, method: str) -> PointFit:
+def described(problem: "Problem", optimum: Optimum, method: str) -> PointFit:
+    from bayesevidence.models.likelihoods import as_reported
+
     target, point = optimum.objective.target, optimum.point[None]
+
+    def values(points: np.ndarray) -> dict[str, np.ndarray]:
+        return as_reported(problem, target.constrain(points))
+
     with np.errstate(all="ignore"):
-        errors, notes = standard_errors(optimum)
+        errors, notes = standard_errors(optimum, values)
     penalties = {
         each.name: PENALTIES.get(each.family, f"minus the log {each.family} density")
         for each in target.variables
@@ -168,7 +182,7 @@ def described(optimum: Optimum, method: str) -> PointFit:
     warn(optimum.warnings)
     return PointFit(
         method=method,
-        estimates={name: value[0] for name, value in target.constrain(point).items()},
+        estimates={name: value[0] for name, value in values(point).items()},
         standard_errors=errors,
         log_likelihood=float(target.log_likelihood(point)[0]),
         n_parameters=optimum.n_parameters,
@@ -183,7 +197,9 @@ def described(optimum: Optimum, method: str) -> PointFit:
     )
 
 
-def standard_errors(optimum: Optimum) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+def standard_errors(
+    optimum: Optimum, values: Callable[[np.ndarray], dict[str, np.ndarray]]
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
     objective, peak = optimum.objective, optimum.peak
     target, notes = objective.target, []
     held = np.isin(np.arange(target.dim), np.setdiff1d(target.coordinates, objective.coordinates))
@@ -204,7 +220,7 @@ def standard_errors(optimum: Optimum) -> tuple[dict[str, np.ndarray], tuple[str,
                 "those zeros as known. The posterior mean is not sparse."
             )
     steps = 1e-4 * frame.T
-    up, down = (target.constrain(objective.embed(peak.point + each)) for each in (steps, -steps))
+    up, down = (values(objective.embed(peak.point + each)) for each in (steps, -steps))
     errors = {name: np.sqrt((((up[name] - down[name]) / 2e-4) ** 2).sum(0)) for name in up}
     for each in target.variables:
         if each.input.shape == each.value.shape:

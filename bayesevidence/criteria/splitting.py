@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesevidence.models.problem import Problem
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
+MOST_INFLATION = 1e9  # Of the noise variance, in a prediction.
 MAX_DESIGN = 2**25  # Entries of a design matrix that is written out.
 # Log predictive densities at each point: of each fold as a whole, and of each of its rows.
 Scores = tuple[np.ndarray, np.ndarray]
@@ -101,11 +102,9 @@ def inverse_factor(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return linalg.solve_triangular(factor, np.eye(factor.shape[-1])), linalg.log_diagonal(factor)
 
 
-def conditioned(precision: np.ndarray, slope: np.ndarray) -> Scores:
-    """Given the rest, a fold has precision Q[fold, fold], and Q(y - μ) is its slope."""
-    root, half_log_det = inverse_factor(precision)
-    residual = (root.mT @ (root @ slope[..., None]))[..., 0]
-    return normal_scores(slope, residual, (root**2).sum(-2), half_log_det)
+def conditioned(root: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A fold's residuals and variances, from the inverse factor of Q[fold, fold] and Q(y - μ)."""
+    return (root.mT @ (root @ slope[..., None]))[..., 0], (root**2).sum(-2)
 
 
 class JointNormal(Split):
@@ -151,8 +150,10 @@ class JointNormal(Split):
         joint, each = (np.empty((len(points), n)) for n in (len(folds.sets), folds.rows.size))
         for same, entries in folds.by_size:
             rows = folds.rows[entries]
-            blocks = precision[:, rows[:, :, None], rows[:, None]]
-            joint[:, same], each[:, entries] = conditioned(blocks, slope[:, rows])
+            root, half_log_det = inverse_factor(precision[:, rows[:, :, None], rows[:, None]])
+            joint[:, same], each[:, entries] = normal_scores(
+                slope[:, rows], *conditioned(root, slope[:, rows]), half_log_det
+            )
         return joint, each
 
 
@@ -191,14 +192,18 @@ class LinearNormal(Split):
             rows = folds.rows[entries]
             u, slope, log_sigma = hat_root[:, rows], standardised[:, rows], np.log(sigma[:, rows])
             if rows.shape[1] <= p:
-                found = conditioned(np.eye(rows.shape[1]) - u @ u.mT, slope)
+                root, half_log_det = inverse_factor(np.eye(rows.shape[1]) - u @ u.mT)
+                residual, variance = conditioned(root, slope)
             else:
                 # Woodbury's identity keeps the cost linear in the size of the fold.
                 root, half_log_det = inverse_factor(np.eye(p) - u.mT @ u)
                 spread = u @ root.mT
                 residual = slope + (spread @ (spread.mT @ slope[..., None]))[..., 0]
-                found = normal_scores(slope, residual, 1 + (spread**2).sum(-1), half_log_det)
-            joint[:, same], each[:, entries] = found[0] - log_sigma.sum(-1), found[1] - log_sigma
+                variance = 1 + (spread**2).sum(-1)
+            # Where only the fold informs a coefficient, one less its leverage is all rounding.
+            residual[~(variance < MOST_INFLATION)] = np.nan
+            whole, by_row = normal_scores(slope, residual, variance, half_log_det)
+            joint[:, same], each[:, entries] = whole - log_sigma.sum(-1), by_row - log_sigma
         return joint, each
 
 
@@ -221,14 +226,14 @@ def held_out_variables(problem: "Problem", var_name: str | None) -> list[Observa
 
 def split_of(problem: "Problem", var_name: str | None) -> Split:
     """How this model's observations can be held out. Refuses a likelihood that does not split."""
-    from bayesevidence.models.likelihoods import parameters_of
+    from bayesevidence.models.likelihoods import joint_normal
 
     target, chosen = problem.essential, held_out_variables(problem, var_name)
     for each in chosen:
         if each.log_likelihood.size != 1 or (each.values is not None and each.values.size == 1):
             continue
-        if each.family == "MvNormal" and len(chosen) == 1:
-            return JointNormal(target, each, *parameters_of(problem, each.name))
+        if len(chosen) == 1 and (moments := joint_normal(problem, each)):
+            return JointNormal(target, each, *moments)
         raise EvidenceError(
             f"The {each.family} likelihood of {each.name} does not split by observation, so none "
             "can be held out. Write it with one term for each observation, or as one MvNormal; "

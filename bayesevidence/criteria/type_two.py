@@ -114,11 +114,13 @@ def empirical_bayes(
     rng = np.random.default_rng(random_seed)
     problem = inputs.read(model, rng, potentials)
     names = hyperparameter_names(problem, over)
+    whole = peaks.without_priors(problem.essential, set(names), jacobians_only=hyperprior)
+    chosen = whole.over(names)
     given = GivenHyperparameters(
-        peaks.without_priors(problem.essential, set(names), jacobians_only=hyperprior),
+        peaks.with_shape_limits(whole, chosen.sources),
         Job(target=conditional(problem, names, hyperprior), rng=rng),
     )
-    objective, chosen = Integrand(given), problem.essential.over(names)
+    objective = Integrand(given)
     with np.errstate(all="ignore"):
         found = search(objective, given, restarts, rng)
     reached = [peak for peak in found if peak.reached]
@@ -128,7 +130,7 @@ def empirical_bayes(
             "a wall. Leave latent effects out of `over`, or pass hyperprior=True."
         )
     points = objective.embed(np.array([peak.point for peak in reached]))
-    values = chosen.constrain(points)
+    values = in_order_of(names, chosen.constrain(points))
     optima = pd.DataFrame(
         [by_element({name: each[i] for name, each in values.items()}) for i in range(len(points))]
     )
@@ -164,7 +166,7 @@ def empirical_bayes(
         maximum=float(check.log_evidence),
         mcse=float(check.mcse),
         optima=optima,
-        surface=lambda axes, n: surface(objective, chosen, reached, axes, n),
+        surface=lambda axes, n: surface(objective, chosen, names, reached, axes, n),
         warnings=tuple(doubts),
         notes=tuple(notes),
     )
@@ -190,7 +192,11 @@ def hyperparameter_names(problem: "Problem", over: Any) -> list[str]:
             f"`over` holds {size:,} values, and the limit is {MAX_HYPERPARAMETERS}. Leave latent "
             "effects out of it, so that they are integrated."
         )
-    return [each.name for each in chosen]
+    return list(dict.fromkeys(map(str, names)))
+
+
+def in_order_of(names: list[str], values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: values[name] for name in names}
 
 
 def conditional(problem: "Problem", names: list[str], hyperprior: bool) -> Target:
@@ -200,7 +206,8 @@ def conditional(problem: "Problem", names: list[str], hyperprior: bool) -> Targe
     whole = problem.essential
     rest = whole.over([each.name for each in whole.variables if each.name not in names])
     kept = {each.name: each.log_prior for each in whole.over(names).variables if hyperprior}
-    return replace(rest, penalties=kept, log_prior_mass=conditional_log_mass(problem, names))
+    rest = replace(rest, penalties=kept, log_prior_mass=conditional_log_mass(problem, names))
+    return peaks.with_shape_limits(rest, whole.over(names).sources)
 
 
 def search(
@@ -229,14 +236,21 @@ def search(
 
 
 def surface(
-    objective: Integrand, chosen: Target, found: list[Peak], axes: Sequence[int], n: int
+    objective: Integrand,
+    chosen: Target,
+    names: list[str],
+    found: list[Peak],
+    axes: Sequence[int],
+    n: int,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The objective on a grid around the optima, with other hyperparameters at their best."""
     if any(each.input.size != each.value.size for each in chosen.variables):
         raise EvidenceError("A simplex or other constrained array has no axes to plot along.")
+    own = in_order_of(names, {each.name: each.coordinates for each in chosen.variables})
+    axes = list(np.searchsorted(chosen.coordinates, np.concatenate(list(own.values())))[list(axes)])
     near = [peak for peak in found if peak.rounded and peak.value > found[0].value - 10]
     centres = np.array([peak.point for peak in near] or [objective.start])
-    reach = 3 * np.array([np.linalg.norm(peak.frame, axis=1) for peak in near] or [[1.5]])
+    reach = 4.5 * np.array([np.linalg.norm(peak.frame, axis=1) for peak in near] or [[1.0]])
     logged = np.concatenate([[bool(v.transform)] * v.input.size for v in chosen.variables])
     reach = np.where(logged, np.minimum(reach, 4.0), reach)
     ticks = np.linspace((centres - reach).min(0), (centres + reach).max(0), n)

@@ -1,19 +1,29 @@
 """What criteria other than the evidence need to know about a model."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from bayesevidence.errors import EvidenceError
 from bayesevidence.graph import expr as ex
+from bayesevidence.graph import linalg
+from bayesevidence.graph.dependence import degrees
 from bayesevidence.graph.expr import Expr
-from bayesevidence.models import audit, families
+from bayesevidence.graph.gradient import NoGradientError, gradient
+from bayesevidence.graph.program import Program
+from bayesevidence.models import audit, bambi_models, families
 from bayesevidence.models.problem import Problem, read_model
 from bayesevidence.models.translate import RandomGraphError
 from bayesevidence.structure.integrand import listed
+from bayesevidence.target import Observation
+
+MAX_JOINT = 5000  # Values whose covariance matrix is written out.
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,21 @@ def read_unnormalised(
     """A model whose prior's constant cancels or is ignored, so that it may be improper."""
     problem = read_model(source, rng, potentials=potentials, improper=True)
     return replace(problem, mass=audit.PriorMass())
+
+
+def as_reported(problem: Problem, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Values with points along the first axis, with Bambi's intercepts for uncentred predictors."""
+    if not bambi_models.is_bambi(problem.source):
+        return values
+    named = problem.model.named_vars_to_dims
+    arrays = {}
+    for name, each in values.items():
+        unnamed = [f"{name}_{axis}" for axis in range(1, each.ndim)]
+        dims = named[name] if len(named.get(name, ())) == len(unnamed) > 0 else unnamed
+        arrays[name] = xr.DataArray(each, dims=("draw", *dims))
+    # Restoring a fit adds the predictors' means times their slopes, so this takes that away.
+    centred = bambi_models.restored_posterior(problem.source, xr.Dataset(arrays))
+    return {name: (2 * each - centred[name]).to_numpy() for name, each in arrays.items()}
 
 
 def parameters_of(problem: Problem, name: str) -> list[Expr]:
@@ -61,6 +86,61 @@ def normal_errors(problem: Problem) -> NormalErrors | None:
         means.append(stretched(mean, shape))
         sigmas.append(stretched(sigma, shape))
     return NormalErrors(np.concatenate(values).astype(float), ex.concat(means), ex.concat(sigmas))
+
+
+def joint_normal(problem: Problem, joint: Observation) -> tuple[Expr, Expr] | None:
+    """The mean and covariance of one observation's flattened values, if they are jointly normal."""
+    if joint.family == "MvNormal":
+        mean, cov = parameters_of(problem, joint.name)
+        return mean, cov
+    if joint.values is None or joint.discrete or joint.values.size > MAX_JOINT:
+        return None
+    target, rv, y = problem.target, problem.model[joint.name], joint.values.ravel().astype(float)
+    symbol, n, translate = rv.type(), y.size, problem.reading.translate
+    value = ex.parameter(target.dim, joint.values.shape, target.sources.bit_length())
+    translate.known[symbol] = value
+    try:
+        density = translate(pm.logp(rv, symbol, warn_rvs=False))
+        if degrees(ex.in_order([density]), value.sources)[density] != 2:
+            return None
+        slopes = Program(
+            gradient([density], [ex.constant(1.0)], [value]), target.dim + np.arange(n)
+        )
+    except (NotImplementedError, NoGradientError, RandomGraphError):
+        return None
+    step = np.abs(y).max() or 1.0
+    probes = y + step * np.eye(n + 1, n, k=-1)
+
+    def moments(points: np.ndarray) -> np.ndarray:
+        """The log density is quadratic, so its slopes at n + 1 values give it exactly."""
+        lead = points.shape[:-1]
+        rows = np.pad(points.reshape(math.prod(lead), -1), [(0, 0), (0, n)])
+        found = slopes(rows, np.broadcast_to(probes, (len(rows), n + 1, n)))[0].reshape(
+            -1, n + 1, n
+        )
+        root = linalg.solve_triangular(
+            linalg.cholesky((found[:, :1] - found[:, 1:]) / step), np.eye(n)
+        )
+        cov = root.mT @ root
+        return np.concatenate([y + found[:, :1] @ cov, cov], axis=1).reshape(*lead, n + 1, n)
+
+    # Only the variables that matter are arguments; the others stay at their start.
+    point = ex.concat(
+        [
+            each.input
+            if each.input.sources & density.sources
+            else ex.constant(target.start[each.input.data])
+            for each in target.variables
+        ]
+    )
+    if point.sources:
+        both = Expr(
+            "call", [point], (n + 1, n), data=ex.Call(moments, work=n * slopes.work + n**3 / 10)
+        )
+    else:
+        both = ex.constant(moments(point.data))
+    places = ex.positions(both.shape)
+    return ex.take(both, places[0]), ex.take(both, places[1:])
 
 
 def conditioned_on(problem: Problem) -> set[str]:

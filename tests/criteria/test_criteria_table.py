@@ -1,6 +1,7 @@
 """The criteria side by side."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 
@@ -34,8 +35,13 @@ def test_disagreement_is_put_into_words(tmp_path):
     )
     be.save(table, tmp_path / "table.nc")
     assert repr(criteria.CriteriaTable(be.load(tmp_path / "table.nc"))) == repr(table)
-    for backend in ("matplotlib", "bokeh", "plotly", "none"):
-        be.plots.plot_criteria(table, backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["matplotlib", "bokeh", "plotly"])
+def test_many_models_are_drawn(backend):
+    pytest.importorskip(backend)
+    table = pd.DataFrame({"aic": np.arange(12.0), "bic": -np.arange(12.0)}, list("$_abcdefghij"))
+    assert be.plots.plot_criteria(table, backend=backend).backend == backend
 
 
 def test_an_undefined_criterion_chooses_nothing():

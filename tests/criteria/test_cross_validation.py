@@ -187,3 +187,27 @@ def test_differences_need_the_same_folds(tmp_path):
     assert first.difference(be.load(tmp_path / "cv.nc")) == (0, 0)
     with pytest.raises(be.EvidenceError, match="same data and folds"):
         first.difference(cross_validate(known_noise(), random_seed=1))
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e7, 1e9])
+def test_a_row_with_a_vague_coefficient_of_its_own(scale):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b", 0, scale, shape=2)[(np.arange(24) == 5) * 1], 0.7, observed=Y)
+        found = cross_validate(scheme="loo")
+    assert found.pointwise[5] == pytest.approx(stats.norm.logpdf(Y[5], 0, np.hypot(scale, 0.7)))
+
+
+@pytest.mark.parametrize("kind", ["walk", "ar"])
+def test_gaussian_series_are_scored_by_conditioning(kind):
+    lags = np.subtract.outer(np.arange(24), np.arange(24))
+    loadings = np.tril((0.6 if kind == "ar" else 1.0) ** lags)
+    with pm.Model():
+        first = pm.Normal.dist(pm.Normal("start", 0, 2), 1)
+        if kind == "ar":
+            pm.AR("y", [0.6], sigma=1, init_dist=first, observed=Y)
+        else:
+            pm.GaussianRandomWalk("y", sigma=1, init_dist=first, observed=Y)
+        found = cross_validate(folds=4)
+    cov = loadings @ loadings.T + 4 * np.outer(loadings[:, 0], loadings[:, 0])
+    expected = by_hand(found, gaussian_evidence(cov), 24)
+    np.testing.assert_allclose(found.pointwise, expected, atol=1e-3)

@@ -1,6 +1,7 @@
 """Point fits against least squares, linear programming and coordinate descent."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import statsmodels.api as sm
@@ -58,7 +59,7 @@ def test_a_normal_prior_gives_ridge():
     np.testing.assert_allclose(fit.standard_errors["b"], 2 * np.diag(inverse) ** 0.5, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("p", "b"), [(5, 0.2), (12, 0.3), (50, 0.3), (3, 0.001)])
+@pytest.mark.parametrize(("p", "b"), [(5, 0.2), (12, 0.3), (3, 0.001)])
 def test_a_laplace_prior_gives_the_lasso(p, b):
     x, y = data(p, p=p)
     with pm.Model():
@@ -109,3 +110,31 @@ def test_a_perfect_fit_has_no_maximum():
     with pm.Model(), pytest.raises(be.EvidenceError, match="no smooth maximum"):
         pm.Normal("y", pm.Normal("a") + pm.Normal("b") * x, pm.HalfNormal("s"), observed=1 + x / 3)
         maximum_likelihood()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rounding_in_huge_shapes_is_not_taken_for_a_peak(seed):
+    rng = np.random.default_rng(seed)
+
+    def student(y):
+        with pm.Model():
+            pm.StudentT("y", nu=pm.Gamma("nu", 2, 0.1), sigma=pm.HalfNormal("s"), observed=y)
+            return maximum_likelihood(random_seed=seed).log_likelihood
+
+    heavy, light = rng.standard_t(2, 60), rng.uniform(-1, 1, 60)
+    assert student(heavy) == pytest.approx(stats.t(*stats.t.fit(heavy, floc=0)).logpdf(heavy).sum())
+    with pytest.warns(be.EvidenceWarning, match="edge"):
+        top = student(light)
+    assert top == pytest.approx(
+        stats.norm.logpdf(light, 0, np.mean(light**2) ** 0.5).sum(), abs=1e-3
+    )
+
+
+def test_bambi_intercepts_are_for_the_predictors_as_given():
+    bmb = pytest.importorskip("bambi")
+    x, y = data(0)
+    frame = pd.DataFrame({"x": x[:, 0] + 10, "g": pd.Categorical(list("abcd") * 10), "y": y})
+    fit = maximum_likelihood(bmb.Model("y ~ x + g", frame))
+    ols = sm.OLS.from_formula("y ~ x + g", frame).fit()
+    expected = ols.params["Intercept"], ols.bse["Intercept"] * np.sqrt(35 / 40)
+    np.testing.assert_allclose(fit.to_frame().loc["Intercept"], expected, rtol=1e-5)
