@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
+from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph.traversal import ancestors
 
 from bayesevidence.errors import EvidenceError
@@ -99,8 +99,13 @@ def joint_normal(problem: Problem, joint: Observation) -> tuple[Expr, Expr] | No
     symbol, n, translate = rv.type(), y.size, problem.reading.translate
     value = ex.parameter(target.dim, joint.values.shape, target.sources.bit_length())
     translate.known[symbol] = value
+    values = {each: problem.model.rvs_to_values[each] for each in problem.model.observed_RVs}
+    values |= problem.reading.symbols.values | {rv: symbol}
     try:
-        density = translate(pm.logp(rv, symbol, warn_rvs=False))
+        terms = transformed_conditional_logp(
+            list(values), rvs_to_values=values, rvs_to_transforms={}
+        )
+        density = translate(terms[list(values).index(rv)])
         if degrees(ex.in_order([density]), value.sources)[density] != 2:
             return None
         slopes = Program(
