@@ -159,8 +159,11 @@ def _integrate(
         for near in [[sketches[each] for each in corners]]
         if usable(near)
     }
-    attempt(shortcuts, keep_cells)  # A point that fails here gets its own try, and its own error.
+    lost = attempt(shortcuts, keep_cells)
     from_scratch([key for keys in cells.values() for key in keys if key not in done])
+    if not failures:
+        # A point that spoilt its cell has its own error by now. Any other cause is still a failure.
+        failures |= lost
     if failures:
         name, first = next(iter(failures.items()))
         raise stopped(IncompleteError, f"{name} failed: {first}") from first

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable as Symbol
@@ -93,7 +94,9 @@ def over_data(problem: Problem, names: Sequence[str]) -> Target | None:
     holders = [model[name] for name in names]
     if any(each.dtype[0] != "f" for each in holders) or set(names) & set(observed_through(model)):
         return None
-    standins = {pt.random.normal(name=each.name): each for each in holders}
+    standins = {pm.Normal.dist(): each for each in holders}
+    for rv, each in standins.items():
+        rv.name = each.name
     inputs = {rv: rv.type() for rv in standins}
     symbols.free = [*standins, *symbols.free]
     symbols.initial = [*(pt.constant(np.float64(1)) for _ in standins), *symbols.initial]
