@@ -19,7 +19,7 @@ from bayesevidence.graph import expr as ex
 from bayesevidence.graph import linalg
 from bayesevidence.graph.dependence import degrees
 from bayesevidence.graph.program import Program
-from bayesevidence.structure.gaussian import GaussianBlock
+from bayesevidence.structure.gaussian import GaussianBlock, hessian_layout
 from bayesevidence.structure.integrand import SECOND, Integrand
 from bayesevidence.target import Observation, Target
 
@@ -173,9 +173,12 @@ class LinearNormal(Split):
         self.means = Program([mean], varied=block.inner)
 
     def posterior(self, job: Job, draws: int) -> Posterior:
-        names = self.target.names(self.block.inner)
-        block = [each for each in self.target.variables if each.name in names]
-        job.integrand = Integrand(GaussianBlock(job.target, block, self.block.layout, True))
+        if job.target is not self.target:
+            # Left to itself, a fold might integrate out other variables than `scores` does.
+            names = self.target.names(self.block.inner)
+            block = [each for each in self.target.variables if each.name in names]
+            layout = hessian_layout(job.target, block)
+            job.integrand = Integrand(GaussianBlock(job.target, block, layout, True))
         require_proper(job)
         return on_grid(job) or posterior(job, draws)
 

@@ -211,3 +211,25 @@ def test_gaussian_series_are_scored_by_conditioning(kind):
     cov = loadings @ loadings.T + 4 * np.outer(loadings[:, 0], loadings[:, 0])
     expected = by_hand(found, gaussian_evidence(cov), 24)
     np.testing.assert_allclose(found.pointwise, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("options", [{"scheme": "loo"}, {"folds": 2}])
+def test_group_effects_with_an_unknown_scale(centred, options):
+    group, y = np.arange(24) // 2, Y + 12 * (np.arange(24) == 3)
+    with pm.Model():
+        mu, tau = pm.Normal("mu", 0, 3), pm.LogNormal("tau", 0, 1)
+        u = pm.Normal("u", mu, tau, shape=12) if centred else mu + tau * pm.Normal("z", shape=12)
+        pm.Normal("y", u[group], 1, observed=y)
+        found = cross_validate(**options)
+    nodes = np.linspace(-8, 6, 201)
+    covs = 9 + np.eye(24) + np.exp(2 * nodes)[:, None, None] * (group == group[:, None])
+
+    def log_evidence(rows):
+        part = covs[:, rows[:, None], rows]
+        fit = np.linalg.slogdet(2 * np.pi * part)[1] + np.linalg.solve(part, y[rows]) @ y[rows]
+        return special.logsumexp(-(fit + nodes**2) / 2)
+
+    assert found.exact
+    assert found.n_refits
+    np.testing.assert_allclose(found.pointwise, by_hand(found, log_evidence, 24), atol=1e-3)
