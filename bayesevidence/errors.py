@@ -7,3 +7,11 @@ class EvidenceError(ValueError):
 
 class EvidenceWarning(UserWarning):
     """The answer is doubtful. The message says why, and what to try."""
+
+
+class ZeroDensityError(EvidenceError):
+    """No point was found at which the model's density is above zero."""
+
+
+class PriorMassError(EvidenceError):
+    """A prior that is not known to be normalised could not be integrated."""

@@ -4,6 +4,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,7 @@ METHODS: dict[str, Backend] = {
     "advi": advi.estimate,
     "fullrank_advi": partial(advi.estimate, full_rank=True),
 }
+RUNS_UNREDUCED_UP_TO = {"quadrature": 3, "importance": 20, "bridge": 100, "smc": 10}  # Dimensions.
 
 
 def evidence(
@@ -138,9 +140,14 @@ def check_options(method: str, target_error: float, effort: float) -> None:
 
 def seed_from(random_seed: Any) -> int:
     """An integer that the result can record, so that even an unseeded run can be repeated."""
-    if isinstance(random_seed, numbers.Integral):
-        return int(random_seed)
-    return int(np.random.default_rng(random_seed).integers(2**31))
+    try:
+        rng = np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise EvidenceError(
+            "`random_seed` must be a non-negative integer or a NumPy Generator, not "
+            f"{random_seed!r}."
+        ) from error
+    return int(random_seed if isinstance(random_seed, numbers.Integral) else rng.integers(2**31))
 
 
 def integrate(
@@ -149,6 +156,10 @@ def integrate(
     """Run a job on an audited model, and record everything that a reader needs. Does not warn."""
     from bayesevidence.models.bambi_models import automatic_priors, term_names
 
+    # A method that was asked for by name should run, even where nothing would be left for it.
+    small = job.target.coordinates.size <= RUNS_UNREDUCED_UP_TO.get(method, -1)
+    if small and not job.target.discrete.any() and not job.integrand.dim:
+        job = replace(job, marginalize=False)
     result = METHODS[method](job)
     diagnostics, notes = dict(result.diagnostics), problem.notes
     if problem.mass.names:

@@ -1,6 +1,5 @@
 """Take the cheapest route that gives an exact value, or an estimate with an honest error."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -21,7 +20,7 @@ def explored(job: Job) -> Estimate:
     job.require_smooth("Importance sampling", EXPLORATION_UP_TO)
     d = job.integrand.dim
     n = int(min(max(job.affordable(10) / 200, 50 * d), 8000))
-    points = smc.explore(job, n).points
+    points = smc.explore(job, smc.Base(job), n).points
     proposal = Mixture.covering(
         points, max(1, min(n // (d * d + 10 * d), 100)), job.rng, job.integrand.heavy
     )
@@ -74,10 +73,7 @@ def estimate(job: Job) -> Estimate:
         passed_over[name] = results[-1].warnings[0].split(". ")[0]
     if not results:
         raise failure
-
-    def doubt(result: Estimate) -> tuple[bool, float]:
-        only_imprecise = all(warning.startswith("The cap on effort") for warning in result.warnings)
-        return not only_imprecise, result.mcse if math.isfinite(result.mcse) else math.inf
-
-    best = min(results, key=doubt) if results[-1].warnings else results[-1]
+    best = results[-1]
+    if best.warnings:
+        best = min(results, key=lambda result: (bool(result.doubts), result.mcse))
     return replace(best, diagnostics=best.diagnostics | {"passed_over": passed_over})

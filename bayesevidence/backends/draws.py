@@ -50,9 +50,7 @@ def posterior_draws(job: Job, n: int) -> Draws:
         else:
             result = auto.estimate(job)
             theta, log_weights = result.points, result.log_weights
-            warnings = tuple(
-                each for each in result.warnings if not each.startswith("The cap on effort")
-            )
+            warnings = result.doubts
             if theta.shape[1] != integrand.dim:
                 integrand = replace(job, marginalize=False).integrand
         if len(theta) > 2 * n:

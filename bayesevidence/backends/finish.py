@@ -93,7 +93,11 @@ def inner_errors(job: Job, outer: Estimate) -> np.ndarray:
             enough and (precise or spent > 10 * job.effort * SECOND)
         ) or spent > 60 * job.effort * SECOND:
             return errors
-        if errors.size == 16 and spread > job.target_error and integrand.reduction.refine():
+        if (
+            errors.size == 16
+            and spread > 100 * job.inner_tolerance
+            and integrand.reduction.refine()
+        ):
             return np.zeros(0)
         job.report(f"Correcting the inner integrals (error {mcse:.2g})")
 

@@ -44,13 +44,17 @@ def improved(proposal: Mixture, sample: Sample, n_new: int, rng: np.random.Gener
         ):
             break
         log_weights = 0.7 * log_weights
-    if n_new:
+    # Each component needs enough draws of its own to be fitted to.
+    n_new = min(
+        n_new, int(effective_size(log_weights) / (10 * proposal.dim)) + 1 - len(proposal.shares)
+    )
+    if n_new > 0:
         # Drawn in proportion to their part in the variance of the weights.
         neglected = np.unique(
             resample(log_weights + values - proposal.log_density(points), n_new, rng)
         )
         proposal = proposal.with_components_at(points[neglected])
-    return proposal.fitted(points, log_weights, 4 if n_new else 2).with_best_tails(
+    return proposal.fitted(points, log_weights, 4 if n_new > 0 else 2).with_best_tails(
         points, log_weights, values
     )
 
@@ -149,8 +153,10 @@ def sample(job: Job, proposal: Mixture, patience: float) -> tuple[Sample, float,
 def integrate(job: Job, proposal: Mixture) -> Estimate:
     """Adapt a proposal and sample from it. If that goes badly, learn from it and start over."""
     proposal = adapt(job, proposal)
-    for patience in (0.1, 0.4, 2, 15):
-        drawn, log_evidence, mcse = sample(job, proposal, patience)
+    # A fresh start is worth it only after enough draws to learn from.
+    least = 2000 * job.integrand.work / SECOND
+    for patience in (*(each for each in (0.1, 0.4, 2) if each > least), 15):
+        drawn, log_evidence, mcse = sample(job, proposal.defended(), patience)
         diagnostics, dominated = tail_diagnostics(drawn[1])
         if not np.isfinite(log_evidence) or (mcse < job.target_error / 1.5 and not dominated):
             break

@@ -11,8 +11,10 @@ from bayesevidence.errors import EvidenceError
 from bayesevidence.results.evidence import Kind
 from bayesevidence.structure.integrand import SECOND, Integrand, Reduction, counted, listed
 from bayesevidence.structure.modes import MAX_DIM, Modes, find_modes
-from bayesevidence.structure.plan import reduce
+from bayesevidence.structure.plan import FEW, reduce
 from bayesevidence.target import Target
+
+CAPPED = "The cap on effort was reached"
 
 
 class UnsuitableError(EvidenceError):
@@ -44,6 +46,11 @@ class Estimate:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     points: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))
     log_weights: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The warnings that say more than that `mcse` is above its target."""
+        return tuple(each for each in self.warnings if not each.startswith(CAPPED))
 
 
 @dataclass(kw_only=True)
@@ -89,10 +96,15 @@ class Job:
         integrand.undefined = []
         return modes
 
+    @property
+    def inner_tolerance(self) -> float:
+        """How far the inner integrals' error may vary. Beside sampling error, more is harmless."""
+        return self.target_error / (100 if self.integrand.dim <= FEW else 3)
+
     def calibrate(self, theta: np.ndarray) -> None:
         with np.errstate(all="ignore"):
             self.integrand.reduction.calibrate(
-                self.integrand.embed(theta), self.rng, self.target_error / 100
+                self.integrand.embed(theta), self.rng, self.inner_tolerance
             )
 
     def affordable(self, seconds: float) -> float:
@@ -119,6 +131,6 @@ def short_of_target(mcse: float, job: Job) -> tuple[str, ...]:
     if mcse <= job.target_error:
         return ()
     return (
-        f"The cap on effort was reached with an error of {mcse:.2g} nats, above the target of "
+        f"{CAPPED} with an error of {mcse:.2g} nats, above the target of "
         f"{job.target_error:g}. Raise `effort`, or accept a larger `target_error`.",
     )

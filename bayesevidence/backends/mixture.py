@@ -224,7 +224,23 @@ class Mixture:
             log_sum(log_weights + log_target - log_sum(self._joint(squared, dof), 0))
             for dof in choices
         ]
-        return replace(self, dof=choices[int(np.argmin(moments))])
+        # A sample sees little of the tails, so lighter ones must be clearly better.
+        doubt = np.arange(len(choices)) / math.sqrt(2 * effective_size(log_weights))
+        return replace(self, dof=choices[int(np.argmin(moments + doubt))])
+
+    def defended(self) -> "Mixture":
+        """With one broad component over all the others, for the gaps that they leave."""
+        if len(self.shares) == 1:
+            return self
+        centre = self.shares @ self.centres
+        spans = np.concatenate([self.frames, (self.centres - centre)[..., None]], axis=-1)
+        root = np.linalg.qr(np.hstack(spans * np.sqrt(self.shares)[:, None, None]).T, mode="r").T
+        return replace(
+            self,
+            centres=np.vstack([self.centres, centre]),
+            frames=np.concatenate([self.frames, [root * (1 + 1.2 * self.dim**-0.5)]]),
+            shares=np.append(0.8 * self.shares, 0.2),
+        )
 
     def with_components_at(self, points: np.ndarray) -> "Mixture":
         """More components, each shaped like the nearest one."""

@@ -1,6 +1,7 @@
 """Markov moves that spread a population of particles without changing its distribution."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +10,16 @@ from bayesevidence.backends.mixture import Mixture
 LogDensity = Callable[[np.ndarray], np.ndarray]
 WithGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 HAMILTONIAN_FROM = 16  # Dimensions.
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The settings of one round of moves."""
+
+    mixture: Mixture | None
+    scale: np.ndarray
+    step: float
+    n_sweeps: int
 
 
 class Mover:
@@ -36,29 +47,47 @@ class Mover:
         max_sweeps: int = 20,
     ) -> np.ndarray:
         """Move equally weighted particles until they have mostly forgotten where they were."""
-        self.points, self.log_density = points.copy(), log_density
-        self.values = log_density(points)
-        n, d = len(points), self.smooth.size
+        self.points, self.values = points.copy(), log_density(points)
+        self.log_density, self.with_gradient = log_density, with_gradient
+        mixture, d = None, self.smooth.size
         if d:
-            some = points[self.rng.permutation(n)[: max(1000, 30 * d)]][:, self.smooth]
-            mixture = Mixture.covering(
-                some, int(np.clip(len(some) // (d * d + 40 * d), 1, 8)), self.rng
-            )
-        before, fresh = np.column_stack([points, self.values]), np.zeros(n, bool)
-        for _ in range(max_sweeps):
-            if d:
-                fresh |= self._jump(mixture)
-                if fresh.mean() > 0.8 and not self.discrete.size:
-                    break
-                if with_gradient and d >= HAMILTONIAN_FROM:
-                    self._hamiltonian(with_gradient)
-                else:
-                    self._walk(mixture)
-            for _ in range(min(self.discrete.size, 10)):
-                self._flip()
+            some = points[self.rng.permutation(len(points))[: max(1000, 30 * d)]][:, self.smooth]
+            n_components = int(np.clip(len(some) // (d * d + 60 * d), 1, 8))
+            mixture = Mixture.covering(some, n_components, self.rng)
+        low, high = np.quantile(points, [0.16, 0.84], axis=0)
+        before = np.column_stack([points, self.values])
+        for sweep in range(max_sweeps):
+            self.tuning = Tuning(mixture, (high - low) / 2, self.step, sweep + 1)
+            self._sweep(self.tuning)
             if memory(before, np.column_stack([self.points, self.values])) < 0.25:
                 break
         return self.points
+
+    def replay(
+        self,
+        tuning: Tuning,
+        points: np.ndarray,
+        values: np.ndarray,
+        log_density: LogDensity,
+        with_gradient: WithGradient | None = None,
+    ) -> np.ndarray:
+        """Repeat moves that were tuned on other particles, which leaves an evidence unbiased."""
+        self.points, self.values = points.copy(), values
+        self.log_density, self.with_gradient = log_density, with_gradient
+        for _ in range(tuning.n_sweeps):
+            self._sweep(tuning)
+        return self.points
+
+    def _sweep(self, tuning: Tuning) -> None:
+        if tuning.mixture:
+            # Local moves add little where most jumps succeed.
+            stuck = self._jump(tuning.mixture).mean() < 0.55
+            if stuck and self.with_gradient and self.smooth.size >= HAMILTONIAN_FROM:
+                self._hamiltonian(self.with_gradient, tuning)
+            elif stuck:
+                self._walk(tuning.mixture, tuning.step)
+        for _ in range(min(self.discrete.size, 10)):
+            self._flip(tuning.scale[self.discrete])
 
     def _accept(
         self,
@@ -83,23 +112,20 @@ class Mover:
         )
         return self._accept(proposed, back - forth)
 
-    def _walk(self, mixture: Mixture) -> None:
+    def _walk(self, mixture: Mixture, step: float) -> None:
         n, d = len(self.points), self.smooth.size
         frame = mixture.frames[
             self.rng.choice(len(mixture.shares), p=mixture.shares / mixture.shares.sum())
         ]
         # Lengths vary widely, since no one length suits a funnel or unequal modes.
-        length = self.step * np.exp(self.rng.normal(size=(n, 1))) * 2.4 / np.sqrt(d)
+        length = step * np.exp(self.rng.normal(size=(n, 1))) * 2.4 / np.sqrt(d)
         proposed = self.points.copy()
         proposed[:, self.smooth] += length * self.rng.standard_normal((n, d)) @ frame.T
         self.step *= np.exp(self._accept(proposed).mean() - 0.3)
 
-    def _hamiltonian(self, with_gradient: WithGradient) -> None:
-        n_steps = int(np.clip(1.5 / self.step, 2, 20))
-        low, high = np.quantile(self.points, [0.16, 0.84], axis=0)
-        step = (
-            self.step * (high - low) / 2 * np.exp(self.rng.uniform(-1, 0.3, (len(self.points), 1)))
-        )
+    def _hamiltonian(self, with_gradient: WithGradient, tuning: Tuning) -> None:
+        n_steps = int(np.clip(1.5 / tuning.step, 2, 20))
+        step = tuning.step * tuning.scale * np.exp(self.rng.uniform(-1, 0.3, (len(self.points), 1)))
         momentum = self.rng.standard_normal(self.points.shape)
         energy, points = (momentum**2).sum(1) / 2, self.points
         with np.errstate(all="ignore"):
@@ -116,9 +142,8 @@ class Mover:
         self.n_evaluations += 3 * n_steps * len(points)
         self.step *= np.exp(accepted.mean() - 0.7)
 
-    def _flip(self) -> None:
+    def _flip(self, spread: np.ndarray) -> None:
         n, proposed = len(self.points), self.points.copy()
-        spread = self.points[:, self.discrete].std(0)
         for chance in (1.0, 0.3):
             which = self.rng.integers(self.discrete.size, size=n)
             size = np.ceil(

@@ -18,7 +18,7 @@ from bayesevidence.backends.job import Estimate, Job, UnsuitableError
 from bayesevidence.backends.mixture import Mixture
 from bayesevidence.backends.moves import Mover
 from bayesevidence.backends.weights import normalised
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, ZeroDensityError
 from bayesevidence.graph.expr import Call, Expr
 from bayesevidence.structure.integrand import Integrand, Reduction, log_sum
 from bayesevidence.target import Target, Variable
@@ -240,15 +240,12 @@ def _integrated(job: Job, region: Region, typical: np.ndarray) -> Probability:
     discrete = all(v.support for v in job.target.variables if v.input.sources & region.sources)
     try:
         part = _summed(job, region) if discrete else _sampled(job, region, typical)
-    except EvidenceError as error:
-        if "zero or undefined" not in str(error):
-            raise
+    except ZeroDensityError as error:
         raise EmptyRegionError(str(error)) from error
     whole = auto.estimate(job)
-    doubts = (*part.warnings, *whole.warnings)
     return Probability(
         min(float(part.log_evidence - whole.log_evidence), 0.0),
         math.hypot(part.mcse, whole.mcse),
         "integrating over the region",
-        tuple(each for each in doubts if not each.startswith("The cap on effort")),
+        part.doubts + whole.doubts,
     )

@@ -1,7 +1,8 @@
 """Sequential Monte Carlo with adaptive tempering.
 
 Particles travel from a simple distribution that covers the prior to the posterior, along
-base^(1 - β) × integrand^β. The error comes from the spread of independent runs.
+base^(1 - β) × integrand^β. A pilot run chooses the temperatures and tunes the moves. Independent
+runs then repeat those choices, which makes each unbiased, and their spread gives the error.
 """
 
 import math
@@ -12,14 +13,14 @@ from scipy import optimize, special
 
 from bayesevidence.backends.finish import finished
 from bayesevidence.backends.job import Estimate, Job
-from bayesevidence.backends.moves import HAMILTONIAN_FROM, Mover
+from bayesevidence.backends.moves import HAMILTONIAN_FROM, Mover, Tuning
 from bayesevidence.backends.weights import effective_size, log_mean, resample
 from bayesevidence.structure.integrand import log_sum
 from bayesevidence.structure.modes import nowhere_positive
 
 DOF = 3.0
 KEPT = 0.75  # Share of the effective sample size that each step keeps.
-MIN_RUNS = 12
+MIN_RUNS = 20
 
 
 class Base:
@@ -66,7 +67,7 @@ class Base:
 class Run:
     log_evidence: float
     points: np.ndarray
-    n_steps: int
+    schedule: list[tuple[float, Tuning]]
     n_evaluations: int
 
 
@@ -83,9 +84,10 @@ def next_step(log_ratios: np.ndarray, remaining: float) -> float:
     return math.exp(optimize.brentq(surplus, -700, top, xtol=0.01) if surplus(-700) > 0 else -700)
 
 
-def run(job: Job, base: Base, n: int) -> Run:
+def run(job: Job, base: Base, n: int, plan: list[tuple[float, Tuning]] | None = None) -> Run:
     integrand, mover = job.integrand, Mover(job.integrand.discrete, job.rng)
-    points, beta, log_evidence, n_steps = base.draw(n, job.rng), 0.0, 0.0, 0
+    points, beta, log_evidence = base.draw(n, job.rng), 0.0, 0.0
+    schedule: list[tuple[float, Tuning]] = []
 
     def tempered(theta: np.ndarray) -> np.ndarray:
         values = base.log_density(theta)
@@ -99,24 +101,37 @@ def run(job: Job, base: Base, n: int) -> Run:
             theta
         ) + beta * slopes
 
-    use_gradient = integrand.dim >= HAMILTONIAN_FROM and integrand.has_gradient
+    slopes = with_gradient if integrand.dim >= HAMILTONIAN_FROM and integrand.has_gradient else None
+    below = base.log_density(points)
+    log_ratios = integrand(points) - below
     while beta < 1:
-        log_ratios = integrand(points) - base.log_density(points)
         if not np.isfinite(log_ratios).any():
             raise nowhere_positive(integrand)
-        step = next_step(log_ratios, 1 - beta)
-        log_evidence += float(log_sum(step * log_ratios)) - math.log(n)
-        beta, n_steps = 1.0 if step == 1 - beta else beta + step, n_steps + 1
-        points = points[resample(step * log_ratios, n, job.rng)]
-        points = mover.move(points, tempered, with_gradient if use_gradient else None)
-    return Run(log_evidence, points, n_steps, mover.n_evaluations + 2 * n * n_steps)
+        before = beta
+        if plan:
+            beta, tuning = plan[len(schedule)]
+        else:
+            step = next_step(log_ratios, 1 - beta)
+            beta = 1.0 if step == 1 - beta else beta + step
+        log_evidence += float(log_sum((beta - before) * log_ratios)) - math.log(n)
+        chosen = resample((beta - before) * log_ratios, n, job.rng)
+        if plan:
+            values = (below + beta * log_ratios)[chosen]
+            points = mover.replay(tuning, points[chosen], values, tempered, slopes)
+        else:
+            points, tuning = mover.move(points[chosen], tempered, slopes), mover.tuning
+        schedule.append((beta, tuning))
+        below = base.log_density(points)
+        # At a tiny β the integrand is lost in the rounding of the tempered density.
+        log_ratios = (mover.values - below) / beta if beta > 1e-6 else integrand(points) - below
+    return Run(log_evidence, points, schedule, mover.n_evaluations + n)
 
 
-def explore(job: Job, n: int) -> Run:
+def explore(job: Job, base: Base, n: int) -> Run:
     """One run, which also tunes the inner integrals."""
     job.report("Tempering a first population")
     with np.errstate(all="ignore"):
-        pilot = run(job, Base(job), n)
+        pilot = run(job, base, n)
     job.calibrate(pilot.points[job.rng.permutation(n)[:6]])
     return pilot
 
@@ -125,18 +140,19 @@ def explore(job: Job, n: int) -> Run:
 def estimate(job: Job) -> Estimate:
     d, base = job.integrand.dim, Base(job)
     smallest = max(250, 10 * d)
-    pilot = explore(job, smallest)
-    per_particle = pilot.n_evaluations / smallest * (1 + (1000 + 100 * d) / job.integrand.work)
-    affordable = job.affordable(40) / per_particle
+    n_pilot = int(np.clip(job.affordable(2) / 100, smallest, max(1500, smallest)))
+    pilot = explore(job, base, n_pilot)
+    per_particle = pilot.n_evaluations / n_pilot * (1 + (1000 + 100 * d) / job.integrand.work)
+    affordable = job.affordable(60) / per_particle
     # Each step adds about (1 / KEPT - 1) / n to the variance.
-    needed = 1.5 * pilot.n_steps * (1 / KEPT - 1) / job.target_error**2
+    needed = 1.5 * len(pilot.schedule) * (1 / KEPT - 1) / job.target_error**2
     n = int(np.clip(min(needed, affordable) / MIN_RUNS, smallest, 2**22 // d))
     runs: list[Run] = []
     mcse = np.inf
     while len(runs) < MIN_RUNS or (mcse > job.target_error and len(runs) * n < affordable):
         job.report(f"Tempering, run {len(runs) + 1}")
         with np.errstate(all="ignore"):
-            runs.append(run(job, base, n))
+            runs.append(run(job, base, n, pilot.schedule))
         values = np.array([each.log_evidence for each in runs])
         log_evidence, mcse = log_mean(values) if len(runs) > 1 else (values[0], np.inf)
     warning = (
@@ -152,7 +168,7 @@ def estimate(job: Job) -> Estimate:
         diagnostics={
             "n_runs": len(runs),
             "n_particles": n,
-            "n_steps": runs[0].n_steps,
+            "n_steps": len(pilot.schedule),
             "run_sd": float(values.std()),
         },
         points=np.concatenate([each.points for each in runs]),

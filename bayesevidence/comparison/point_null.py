@@ -14,7 +14,7 @@ from bayesevidence.backends.job import Job
 from bayesevidence.backends.weights import normalised
 from bayesevidence.comparison.parallel import Seed, root_seed
 from bayesevidence.comparison.settings import Settings, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, PriorMassError, ZeroDensityError
 from bayesevidence.estimate import integrate
 from bayesevidence.graph.expr import take
 from bayesevidence.graph.program import Program
@@ -137,9 +137,7 @@ def null_evidence(
     try:
         reduced = edited(problem, rng, settings.target_error, fixed=fixed)
         evidence = settings.evidence(reduced, rng)
-    except EvidenceError as error:
-        if "zero or undefined" not in str(error) and "mass could not be computed" not in str(error):
-            raise
+    except (ZeroDensityError, PriorMassError) as error:
         raise EvidenceError(
             f"With {listed(list(fixed))} fixed, the model has no density: the null rules out the "
             "data, or is invalid for a distribution that uses it. To test a scale of zero, write "

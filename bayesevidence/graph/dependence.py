@@ -24,7 +24,7 @@ def degrees(order: Sequence[Expr], sources: int) -> dict[Expr, float]:
             degree = 0.0
         elif op == "input":
             degree = 1.0
-        elif op == "check":
+        elif op in ("check", "sound"):
             degree = args[0]
         elif op in LINEAR or (op == "reduce" and expr.data[0] == "sum"):
             degree = max(args)

@@ -8,6 +8,8 @@ from scipy import special
 
 from bayesevidence.graph.expr import FINITE, UNKNOWN, Expr, Facts, either
 
+LARGEST_PART = 1e13  # Its rounding error is about 0.002 nats.
+
 
 def softplus(x: np.ndarray) -> np.ndarray:
     # Faster than np.logaddexp(0, x), and as stable.
@@ -18,6 +20,14 @@ def chain(adjoint: np.ndarray, slope: np.ndarray) -> np.ndarray:
     """A product in which a branch that was not taken stays zero, even if undefined there."""
     product = adjoint * slope
     return np.where(adjoint == 0, 0.0, product) if np.isnan(product.sum()) else product
+
+
+def sound(total: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+    """A sum, or NaN where its parts are so large that it is only their rounding error."""
+    for part in parts:
+        if not part.max() < LARGEST_PART:
+            total = np.where((part >= LARGEST_PART) & (total > -1e-9 * part), np.nan, total)
+    return total
 
 
 FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -59,6 +69,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     # A density whose parameters must meet a condition.
     "check": lambda value, valid: np.where(valid, value, -np.inf),
     "chain": chain,
+    "sound": sound,
     "to_float": lambda x: np.asarray(x, dtype=float),
     "to_int": lambda x: np.asarray(x).astype(np.int64),
 }

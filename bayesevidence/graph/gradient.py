@@ -49,6 +49,7 @@ SLOPES: dict[str, Sequence[Callable[..., Expr | float]]] = {
     "maximum": (lambda y, a, b: apply("ge", a, b), lambda y, a, b: apply("gt", b, a)),
     "minimum": (lambda y, a, b: apply("ge", b, a), lambda y, a, b: apply("gt", a, b)),
     "check": (lambda y, x, valid: 1.0,),
+    "sound": (lambda y, total, *parts: 1.0,),
     "neg": (lambda y, x: -1.0,),
     "sign": (lambda y, x: 0.0,),
     "abs": (lambda y, x: apply("sign", x),),
@@ -151,7 +152,7 @@ def gradient(
             if expr not in totals:
                 continue
             for position, arg in enumerate(expr.args):
-                is_condition = expr.op == "switch" and not position
+                is_condition = expr.op == ("sound" if position else "switch")
                 if arg.sources & wanted and arg.dtype == FLOAT and not is_condition:
                     credit(arg, pull_back(expr, totals[expr], position))
     return [totals.get(each) or constant(np.zeros(each.shape)) for each in inputs]

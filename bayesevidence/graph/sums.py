@@ -11,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from bayesevidence.graph.algebra import apply
-from bayesevidence.graph.elementwise import WORK
+from bayesevidence.graph.elementwise import LARGEST_PART, WORK
 from bayesevidence.graph.expr import (
     Expr,
     broadcast,
+    concat,
     constant,
     is_run,
     linear,
@@ -136,6 +137,32 @@ def decompose(parts: Sequence[Addends]) -> tuple[list[Addends], list[Addends]]:
     return leaves, invalid
 
 
+def compressed(part: Addends) -> Expr | None:
+    """A long sum of squares of (y - X b) / σ, from the small triangular factor of [y X]."""
+    (residual,), scale = part.expr.args, constant(1.0)
+    if residual.op in ("div", "mul") and residual.args[1].size == 1:
+        scale, residual = apply(residual.op, 1.0, reshape(residual.args[1], ())), residual.args[0]
+    n, sign = part.columns.size, np.sign(part.weights[0])
+    roots = np.sqrt(sign * part.weights)
+    leaves, invalid = decompose([Addends(residual, np.arange(n), part.columns, roots)])
+    inputs = [leaf.expr.args[0] if leaf.expr.op == "linear" else leaf.expr for leaf in leaves]
+    width = sum(each.size if each.sources else 1 for each in inputs)
+    if invalid or np.isnan(roots).any() or width > min(n / 8, 64) or n * width > 2**26:
+        return None
+    blocks = []
+    for leaf in leaves:
+        picks = sparse.csr_array((leaf.weights, (leaf.rows, leaf.columns)), (n, leaf.expr.size))
+        if not leaf.expr.sources:
+            picks = picks @ leaf.expr.data.reshape(-1, 1)
+        picks = picks @ leaf.expr.data if leaf.expr.op == "linear" else picks
+        blocks.append(picks.toarray() if sparse.issparse(picks) else picks)
+    if not all(np.isfinite(block).all() for block in blocks):
+        return None
+    vector = concat([each if each.sources else constant(1.0) for each in inputs])
+    short = apply("mul", linear(np.linalg.qr(np.hstack(blocks), mode="r"), vector), scale)
+    return linear(np.full((1, width), sign), apply("square", short))
+
+
 def add_up(part: Addends, n_rows: int) -> Expr:
     """One leaf's contribution to each output row."""
     expr, columns = part.expr, part.columns
@@ -145,6 +172,8 @@ def add_up(part: Addends, n_rows: int) -> Expr:
         factor = np.bincount(part.rows, part.weights, n_rows)
         # Rows that it does not enter stay finite, whatever it is.
         return apply("chain", constant(factor), reshape(apply("to_float", expr), (1,)))
+    if expr.op == "square" and n_rows == 1 and columns.size > 200 and (short := compressed(part)):
+        return short
     used = np.flatnonzero(np.bincount(columns, minlength=expr.size))
     if used.size < expr.size:
         columns = np.searchsorted(used, columns)
@@ -173,6 +202,10 @@ def add_all(parts: Sequence[Addends], n_rows: int) -> Expr:
     # Constants first, so that they fold into one.
     for each in sorted(sums, key=lambda expr: expr.sources):
         total = apply("add", total, each)
+    # Unchecked, rounding error far out can pass for a mode higher than the real one.
+    large = [each for each in sums if each.facts.high >= LARGEST_PART]
+    if len(sums) > 1 and large and total.sources:
+        total = apply("sound", total, *large)
     return broadcast(total, (n_rows,))
 
 

@@ -19,7 +19,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesevidence.backends import auto
 from bayesevidence.backends.job import Job
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, PriorMassError
 from bayesevidence.graph.expr import Expr, in_order
 from bayesevidence.graph.program import Program
 from bayesevidence.models import families
@@ -249,11 +249,11 @@ def prior_mass(reading: Reading, job: Job) -> PriorMass:
         result = auto.estimate(
             replace(job, target=prior, target_error=job.target_error / 2, marginalize=True)
         )
-        doubts = [each for each in result.warnings if not each.startswith("The cap on effort")]
+        doubts = result.doubts
     except EvidenceError as error:
-        doubts = [str(error)]
+        doubts = (str(error),)
     if doubts:
-        raise EvidenceError(
+        raise PriorMassError(
             f"The prior of {listed(list(names))} is not known to be normalised, and its mass "
             f"could not be computed; it may be improper. ({doubts[0].split('. ')[0]}.) "
             f"{USE_PROPER}"

@@ -106,7 +106,7 @@ class Problem:
         """Run PyMC's default sampler, which is nutpie where that is installed and PyMC uses it."""
         model = self.model
         if self.data:
-            model = model.copy()
+            model = copy_of(model)
             pm.set_data(dict(self.data), model=model)
         with quiet():
             idata = pm.sample(
@@ -138,6 +138,17 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+
+
+def copy_of(model: pm.Model) -> pm.Model:
+    """An independent copy. PyMC's own refuses models that have initial values."""
+    plain = object.__new__(type(model))
+    vars(plain).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
+    twin = plain.copy()
+    for rv, start in model.rvs_to_initial_values.items():
+        if start is not None:
+            twin.set_initval(twin[rv.name], start)
+    return twin
 
 
 def pymc_model(source: Any) -> pm.Model:
@@ -194,6 +205,10 @@ def read_model(
     """
     if bambi_models.is_bambi(source):
         source = bambi_models.built(source)
+    if not isinstance(potentials, Mapping | None):
+        raise EvidenceError(
+            "`potentials` must map each potential's name to 'prior' or 'likelihood'."
+        )
     model, roles = pymc_model(source), dict(potentials or {})
     audit.check_roles(model, roles)
     audit.check_likelihood(model, roles)

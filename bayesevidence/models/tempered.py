@@ -5,20 +5,9 @@ import pytensor.tensor as pt
 from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph.replace import graph_replace
 
-from bayesevidence.models.problem import Problem
+from bayesevidence.models.problem import Problem, copy_of
 
 POTENTIAL = "tempering"
-
-
-def copy_of(model: pm.Model) -> pm.Model:
-    """An independent copy. PyMC's own refuses models that have initial values."""
-    plain = object.__new__(type(model))
-    vars(plain).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
-    twin = plain.copy()
-    for rv, start in model.rvs_to_initial_values.items():
-        if start is not None:
-            twin.set_initval(twin[rv.name], start)
-    return twin
 
 
 def tempered_model(problem: Problem, rate: float) -> pm.Model:

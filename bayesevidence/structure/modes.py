@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy import optimize
 
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import ZeroDensityError
 from bayesevidence.structure.climb import (
     Derivatives,
     Function,
@@ -142,9 +142,9 @@ def starting_points(
     return starts, np.clip((high - low) / 10, 1e-12, None)
 
 
-def nowhere_positive(integrand: Integrand) -> EvidenceError:
+def nowhere_positive(integrand: Integrand) -> ZeroDensityError:
     names = listed(integrand.target.undefined_terms(integrand.target.start))
-    return EvidenceError(
+    return ZeroDensityError(
         "The model's density is zero or undefined at every point "
         f"tried{names and f' (see {names})'}. Check that the data lie within the likelihood's "
         "support and that nothing is NaN; model.debug() helps. If only a small region is "

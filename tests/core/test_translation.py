@@ -123,6 +123,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Detected variables likely created by GP")
 @pytest.mark.parametrize("build", MODELS)
 def test_density_matches_pymc_and_gradient_matches_differences(build):
     with pm.Model() as model:
