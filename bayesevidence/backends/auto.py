@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bayesevidence.backends import bridge, conjugate, importance, quadrature, smc
+from bayesevidence.backends import bridge, conjugate, hermite, importance, quadrature, smc
 from bayesevidence.backends.finish import Backend, UndefinedDensityError, finished
 from bayesevidence.backends.job import Estimate, Job, UnsuitableError
 from bayesevidence.backends.mixture import Mixture
@@ -37,6 +37,8 @@ def routes(job: Job) -> Iterator[tuple[str, Backend, Job]]:
     yield "conjugate", conjugate.estimate, job
     if integrand.dim <= FEW:
         yield "quadrature", quadrature.estimate, job
+    elif integrand.dim <= 6 and 5**integrand.dim < max(job.affordable(0.25), 1000):
+        yield "Gauss-Hermite", hermite.estimate, job
     one_mode = not 0 < integrand.dim <= 500 or len(job.modes) == 1
     if 0 < integrand.dim <= IMPORTANCE_UP_TO and job.modes.complete:
         yield "importance", importance.estimate, job

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import stats
 
 from bayesevidence.backends.finish import finished
+from bayesevidence.backends.hermite import nearly_gaussian
 from bayesevidence.backends.job import Estimate, Job, UnsuitableError
 from bayesevidence.backends.weights import normalised
 from bayesevidence.structure import rules
@@ -104,44 +105,6 @@ def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: flo
     return Grid(theta, mass, ripple, weights[boundary].sum())
 
 
-def nearly_gaussian(job: Job) -> Estimate | None:
-    """Two small Gauss-Hermite rules, if they agree and the density is close to a Gaussian."""
-    d, centre, frame, totals = job.integrand.dim, job.modes.points[0], job.modes.frames[0], []
-    for order in (3, 3, 5):
-        nodes, log_weights = rules.hermite(order, d)
-        points = centre + nodes @ frame.T
-        values, squared = job.integrand(points), (nodes**2).sum(1)
-        masses = values + log_weights + log_volume(frame)
-        totals.append(float(log_sum(masses)))
-        if not np.isfinite(values).all():
-            return None
-        if len(totals) == 1:
-            # The first pass only centres and scales the others.
-            mean = normalised(masses) @ nodes
-            spread = (nodes - mean).T * normalised(masses) @ (nodes - mean)
-            centre, frame = (
-                centre + frame @ mean,
-                frame @ np.linalg.cholesky(spread + 1e-9 * np.eye(d)),
-            )
-            continue
-        # A tail that the rule would cut short shows as an excess at its outer nodes.
-        excess = values + squared / 2 - values[np.argmin(squared)]
-        if not (np.abs(excess) < 0.1 + squared**1.5 / 18).all():
-            return None
-    change = abs(totals[2] - totals[1])
-    if not change < job.target_error / 5:
-        return None
-    return Estimate(
-        log_evidence=totals[2],
-        mcse=max(change / 2, 1e-4),
-        method="quadrature",
-        how="on a grid",
-        diagnostics={"n_nodes": len(points), "n_modes": 1},
-        points=points,
-        log_weights=masses,
-    )
-
-
 @finished
 def estimate(job: Job) -> Estimate:
     """Halve the error until it is negligible, or small enough for what more would cost."""
@@ -152,7 +115,7 @@ def estimate(job: Job) -> Estimate:
             "The posterior has too many modes for quadrature. Use method='auto' or 'smc'."
         )
     costly = job.affordable(0.02) < 10**d
-    if costly and len(modes) == 1 and modes.settled and (quick := nearly_gaussian(job)):
+    if costly and (quick := nearly_gaussian(job)):
         return quick
     shrink = {1: 0.5, 2: 0.65}.get(d, 0.72)
     spacing = 1.35 if costly else 0.9
