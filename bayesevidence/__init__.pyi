@@ -32,3 +32,5 @@ from .comparison.subjects import SubjectEvidences as SubjectEvidences
 from .comparison.subjects import subject_evidences as subject_evidences
 from .criteria.table import compare_criteria as compare_criteria
 from .criteria.type_two import empirical_bayes as empirical_bayes
+from .comparison.anatomy import fit_and_complexity as fit_and_complexity
+from .comparison.anatomy import prior_to_posterior as prior_to_posterior

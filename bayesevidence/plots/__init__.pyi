@@ -18,3 +18,7 @@ from .sensitivity import plot_sensitivity as plot_sensitivity
 from .criteria import plot_criteria as plot_criteria
 from .criteria import plot_empirical_bayes as plot_empirical_bayes
 from .criteria import plot_linear_model_check as plot_linear_model_check
+from .teaching import plot_bayes_rule as plot_bayes_rule
+from .teaching import plot_data_space as plot_data_space
+from .teaching import plot_fit_and_complexity as plot_fit_and_complexity
+from .teaching import plot_methods as plot_methods

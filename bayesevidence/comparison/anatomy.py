@@ -1,0 +1,147 @@
+"""Take an evidence apart: into prior times likelihood, or into fit less complexity."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import softmax
+
+from bayesevidence.backends.draws import posterior_draws, prior_draws
+from bayesevidence.comparison.arguments import check_models
+from bayesevidence.comparison.compare import compare
+from bayesevidence.comparison.parallel import Seed, root_seed
+from bayesevidence.comparison.settings import Settings, check_count, warn_of
+from bayesevidence.errors import EvidenceError
+from bayesevidence.results.evidence import Evidence
+
+MAX_DRAWS = 10**6
+CURVE_DRAWS = 4000
+CURVE_POINTS = 300
+
+
+def prior_to_posterior(
+    model: Any = None, *, potentials: Mapping[str, str] | None = None, random_seed: Seed = 0
+) -> xr.Dataset:
+    """Evaluate the terms of Bayes' rule along the one parameter of a model.
+
+    posterior = prior × likelihood / evidence, where both densities are on the parameter's own
+    scale. The grid covers nearly all of the posterior and about 99% of the prior.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        With one continuous, scalar free variable. Defaults to that of the ``with`` block.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    xarray.Dataset
+        `log_prior`, `log_likelihood` and `log_posterior` along the parameter, and `log_evidence`
+        with its `mcse`. ``be.plots.plot_bayes_rule`` draws it.
+
+    Examples
+    --------
+    >>> import pymc as pm, bayesevidence as be
+    >>> with pm.Model():
+    ...     heads = pm.Binomial("heads", n=10, p=pm.Beta("p", 1, 1), observed=7)
+    ...     terms = be.prior_to_posterior()
+    >>> round(float(terms["log_posterior"].idxmax()), 2)
+    0.7
+    """
+    settings, rng = Settings(potentials=potentials), np.random.default_rng(random_seed)
+    problem = settings.read(model, rng)
+    target = problem.target
+    if len(target.variables) != 1 or target.variables[0].value.size != 1 or target.discrete.any():
+        found = ", ".join(each.name for each in target.variables) or "none"
+        raise EvidenceError(
+            f"prior_to_posterior needs one continuous, scalar parameter, and this model's are: "
+            f"{found}. For draws from any posterior, use be.average."
+        )
+    (variable,) = target.variables
+    evidence, job = settings.evidence(problem, rng), settings.job(problem, rng, target=target)
+    ends = []
+    for draw, tail in ((prior_draws, 0.005), (posterior_draws, 0.0)):
+        values = target.constrain(draw(job, CURVE_DRAWS).resampled(CURVE_DRAWS, rng))[variable.name]
+        ends.append(np.quantile(values, [tail, 1 - tail]))
+    spans = (ends, ends[1])  # The posterior may be too narrow for a grid over both.
+    grid = np.unique([np.linspace(np.min(each), np.max(each), CURVE_POINTS) for each in spans])
+    with np.errstate(all="ignore"):
+        points = problem.reading.unconstrain({variable.name: grid.reshape(-1, *values.shape[1:])})
+    # Draws from a prior that piles up at an end of its range can round to that end.
+    inside = np.isfinite(points[:, 0])
+    grid, points = grid[inside], points[inside]
+    log_prior = target.log_prior(points) - target.log_jacobian(points)
+    log_likelihood = target.log_likelihood(points)
+    curves = {
+        "log_prior": log_prior,
+        "log_likelihood": log_likelihood,
+        "log_posterior": log_prior + log_likelihood - evidence.log_evidence,
+    }
+    warn_of(evidence.warnings)
+    terms = xr.Dataset({key: (variable.name, each) for key, each in curves.items()})
+    terms = terms.assign(log_evidence=evidence.log_evidence, mcse=evidence.mcse)
+    return terms.assign_coords({variable.name: grid})
+
+
+def fit_and_complexity(
+    models: Mapping[Any, Any],
+    *,
+    draws: int = 20_000,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Seed = None,
+) -> pd.DataFrame:
+    """Split each model's log evidence into its fit less its complexity.
+
+    log p(y) = E[log p(y | θ)] − KL(posterior ‖ prior), with the mean over the posterior. The
+    identity is exact. The complexity, which is not negative, is what the data taught the model.
+
+    Parameters
+    ----------
+    models : mapping
+        From names to PyMC or Bambi models of the same data.
+    draws : int
+        About how many posterior draws the fit is averaged over.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    DataFrame
+        A row per model, in the order given: `log_evidence`, `fit` and `complexity` in nats, and
+        their numerical errors. The fit's error treats the draws as independent, which is
+        optimistic for a model that needs MCMC. ``be.plots.plot_fit_and_complexity`` draws it.
+
+    Examples
+    --------
+    >>> fit_and_complexity({"line": line, "cubic": cubic})  # doctest: +SKIP
+    """
+    check_models(models)
+    check_count("draws", draws, MAX_DRAWS)
+    if others := [name for name, each in models.items() if isinstance(each, Evidence | tuple)]:
+        raise EvidenceError(f"The split needs the models alone, but {others} are results or pairs.")
+    settings, seed = Settings(potentials=potentials), root_seed(random_seed)
+    table = compare(models, potentials=potentials, random_seed=seed, progressbar=False)
+    rng, rows, doubts = np.random.default_rng(seed), {}, []
+    for name, model in models.items():
+        job = settings.job(settings.read(model, rng), rng)
+        found = posterior_draws(job, draws)
+        weights = softmax(found.log_weights)
+        weights, points = weights[weights > 0], found.points[weights > 0]
+        log_likelihood = job.target.log_likelihood(points)
+        fit = weights @ log_likelihood
+        fit_mcse = np.linalg.norm(weights * (log_likelihood - fit))
+        log_evidence, mcse = table["log_evidence"][name], table["mcse"][name]
+        rows[name] = {
+            "log_evidence": log_evidence,
+            "fit": fit,
+            "complexity": fit - log_evidence,
+            "mcse": mcse,
+            "fit_mcse": fit_mcse,
+            "complexity_mcse": np.hypot(mcse, fit_mcse),
+        }
+        doubts += [f"{name}: {text}" for text in found.warnings]
+    warn_of(doubts)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
