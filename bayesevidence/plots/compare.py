@@ -42,7 +42,8 @@ def plot_compare(
         raise EvidenceError("plot_compare takes the table that compare returns, with all columns.")
     rows = table.head(max_models)
     at = -np.arange(len(rows))
-    size = (10.5, 2.2 + 0.35 * len(rows))
+    longest = max(map(len, row_labels(rows)), default=0)
+    size = (10 + 0.08 * min(longest, 80), 2.2 + 0.35 * len(rows))
     canvas = Canvas(backend, visuals, cols=2, size=size, **pc_kwargs)
     caveat = " (approximate)" if ratio_kind(table["kind"].unique()) == "approximation" else ""
     shown = f", first {len(rows)} of {len(table)}" if len(rows) < len(table) else ""
