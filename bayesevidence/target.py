@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesevidence.graph.expr import Expr, concat, constant
+from bayesevidence.graph.expr import Expr, concat, constant, in_order
 from bayesevidence.graph.gradient import NoGradientError, gradient
 from bayesevidence.graph.program import Program
 from bayesevidence.graph.sums import Addends, addends, weighted_sum
@@ -123,6 +123,13 @@ class Target:
     @property
     def discrete(self) -> np.ndarray:
         return ~np.isnan(self.support[:, 0])
+
+    @cached_property
+    def has_steps(self) -> bool:
+        """Whether the density may jump as a continuous variable changes."""
+        smooth = sum(each.input.sources for each in self.variables if not each.support)
+        jumps = ("gt", "ge", "sign", "to_int", "call")
+        return any(expr.op in jumps and expr.sources & smooth for expr in in_order([self.density]))
 
     def names(self, coordinates: np.ndarray) -> list[str]:
         """The variables that hold any of the coordinates."""

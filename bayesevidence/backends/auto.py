@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from bayesevidence.backends import bridge, conjugate, hermite, importance, quadrature, smc
 from bayesevidence.backends.finish import Backend, UndefinedDensityError, finished
-from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.job import DivergentError, Estimate, Job, UnsuitableError
 from bayesevidence.backends.mixture import Mixture
-from bayesevidence.backends.quadrature import DivergentError
 from bayesevidence.structure.plan import FEW
 
 IMPORTANCE_UP_TO = 100  # Dimensions.

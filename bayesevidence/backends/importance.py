@@ -119,8 +119,8 @@ class Tally:
         )
         with np.errstate(divide="ignore"):
             mean, mcse = log_mean(np.log(adjusted if (adjusted > means[0] / 2).all() else means[0]))
-        # The fitted slopes flatter the spread a little.
-        return self.unit + mean, mcse * math.sqrt(1 + 2 * len(means) / n)
+        # Fitted slopes, few copies and stopping when the spread looks small all flatter it.
+        return self.unit + mean, 1.25 * mcse * math.sqrt(1 + 2 * len(means) / n)
 
 
 def sample(job: Job, proposal: Mixture, patience: float) -> tuple[Sample, float, float]:

@@ -21,6 +21,18 @@ class UnsuitableError(EvidenceError):
     """This method cannot handle this model, though another may."""
 
 
+class DivergentError(UnsuitableError):
+    """The density does not die out, so its integral is infinite."""
+
+    @classmethod
+    def along(cls, job: "Job") -> "DivergentError":
+        names = listed(job.target.names(job.integrand.coordinates))
+        return cls(
+            f"The density does not die out along {names}, so its integral is infinite. Use proper "
+            "priors."
+        )
+
+
 @dataclass(frozen=True)
 class Chains:
     """Posterior draws as points, shaped (chain, draw, coordinate)."""

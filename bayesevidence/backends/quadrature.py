@@ -11,23 +11,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from bayesevidence.backends import line
 from bayesevidence.backends.finish import finished
 from bayesevidence.backends.hermite import nearly_gaussian
-from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.backends.job import DivergentError, Estimate, Job, UnsuitableError
 from bayesevidence.backends.weights import normalised
 from bayesevidence.structure import rules
 from bayesevidence.structure.climb import log_volume
-from bayesevidence.structure.integrand import counted, listed, log_sum
+from bayesevidence.structure.integrand import counted, log_sum
 from bayesevidence.structure.modes import Modes
 
 MAX_DIM = 4
 DEPTH = 11.0  # Nats below the heaviest node at which the grid stops growing.
 MAX_RADIUS = 90.0  # Before stretching: about 1e13 standard deviations.
-MAX_NODES = 2**21
-
-
-class DivergentError(UnsuitableError):
-    """The density does not die out, so its integral is infinite."""
+MAX_NODES = 2**17
+MAX_MODES = 8
 
 
 @dataclass(frozen=True)
@@ -81,11 +79,7 @@ def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: flo
         if keys.size > allowance or len(nodes) > 2000:
             return None
         if np.abs(fresh).max(initial=0) * spacing > MAX_RADIUS:
-            names = listed(job.target.names(job.integrand.coordinates))
-            raise DivergentError(
-                f"The density does not die out along {names}, so its integral is infinite. Use "
-                "proper priors."
-            )
+            raise DivergentError.along(job)
         offsets, log_jacobian = rules.stretched((fresh + shift) * spacing)
         nodes.append(fresh)
         points.append(centre + offsets @ frame.T)
@@ -110,7 +104,9 @@ def estimate(job: Job) -> Estimate:
     """Halve the error until it is negligible, or small enough for what more would cost."""
     job.require_smooth("Quadrature", MAX_DIM)
     modes, d, wanted = job.modes, job.integrand.dim, job.target_error
-    if not modes.complete:
+    if d == 1 and (len(modes) > 1 or not modes.settled or job.target.has_steps):
+        return line.integrate(job)
+    if not modes.complete or len(modes) > MAX_MODES:
         raise UnsuitableError(
             "The posterior has too many modes for quadrature. Use method='auto' or 'smc'."
         )
@@ -119,11 +115,13 @@ def estimate(job: Job) -> Estimate:
         return quick
     shrink = {1: 0.5, 2: 0.65}.get(d, 0.72)
     spacing = 1.35 if costly else 0.9
-    allowance = min(max(job.affordable(5), 4 * 9**d * job.effort), MAX_NODES)
-    seeds, totals, best = [each[None] for each in modes.points], [], None
+    allowance = min(
+        max(job.affordable(2), 4 * 9**d * job.effort), MAX_NODES * job.effort * max(1, 8 * (d - 3))
+    )
+    seeds, totals, best = modes.points, [], None
     while True:
         job.report(f"Integrating on a grid of spacing {spacing:.2g}")
-        grids = [grow(job, i, spacing, seeds[i], allowance / len(modes)) for i in range(len(modes))]
+        grids = [grow(job, i, spacing, seeds, allowance) for i in range(len(modes))]
         if not all(grids):
             break
         whole = [grid for grid in grids if grid]
@@ -138,7 +136,8 @@ def estimate(job: Job) -> Estimate:
             else np.ones(len(whole))
         )
         ripple, edge = shares @ np.array([(grid.ripple, grid.edge) for grid in whole])
-        seeds = [grid.points[grid.log_masses > grid.log_masses.max() - DEPTH] for grid in whole]
+        # Every grid starts from all the mass seen, as a mode's share may lie apart from it.
+        seeds = points[masses > masses.max() - DEPTH]
         spacing *= shrink
         if len(totals) < 2 or not np.isfinite(totals[-2:]).all():
             continue

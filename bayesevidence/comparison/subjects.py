@@ -30,8 +30,10 @@ class SubjectEvidences(Printable):
 
     Attributes
     ----------
-    log_evidence, mcse : DataFrame
+    log_evidence : DataFrame
         In nats.
+    mcse : DataFrame
+        The numerical errors of those.
     doubtful : DataFrame
         Whether a check failed.
     kind : {"exact", "estimate", "approximation"}

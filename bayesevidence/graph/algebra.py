@@ -33,6 +33,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     """The elementwise operation `op`, with NumPy's broadcasting."""
     args = [each if isinstance(each, Expr) else constant(each) for each in operands]
     shape = common_shape(args)
+    if 0 in shape:
+        return constant(np.zeros(shape, node(op, args).dtype))
     args = [narrowed(arg) for arg in args]
     varying = [arg for arg in args if arg.sources]
     if not varying:
@@ -56,7 +58,7 @@ def narrowed(expr: Expr) -> Expr:
     """The least array that broadcasts to `expr`."""
     if expr.op == "broadcast":
         return expr.args[0]
-    if not expr.sources and expr.ndim and expr.facts.low == expr.facts.high:
+    if not expr.sources and expr.ndim and expr.size and expr.facts.low == expr.facts.high:
         return Expr("constant", (), (), expr.dtype, np.asarray(expr.data.flat[0]), expr.facts)
     return expr
 

@@ -27,7 +27,7 @@ from bayesevidence.graph import expr as ex
 from bayesevidence.graph.expr import Call, Expr
 from bayesevidence.graph.gradient import NoGradientError, summed_to
 from bayesevidence.graph.program import Program
-from bayesevidence.models import array_ops, matrix_ops
+from bayesevidence.models import array_ops, matrix_ops, point_by_point
 from bayesevidence.models.scalar_ops import as_kind, elementwise
 
 MAX_UNROLLED = 2_000  # Steps of a scan. Longer ones run point by point.
@@ -69,6 +69,12 @@ class Translator:
         self._shapes: dict[Any, list[tuple[int, ...]]] = {}
 
     def __call__(self, variable: Variable) -> Expr:
+        expr = self._translate(variable)
+        return (
+            point_by_point.settled(expr, self._example_shape(expr)) if expr.op == "ragged" else expr
+        )
+
+    def _translate(self, variable: Variable) -> Expr:
         known, pending = self.known, [variable]
         with np.errstate(all="ignore"):
             while pending:
@@ -113,28 +119,35 @@ class Translator:
         op = node.op
         if any(kind.__name__ == "XOp" for kind in type(op).__mro__):
             return self._lowered(node, args)
-        if isinstance(op, Elemwise | ScalarOp) and len(node.outputs) == 1:
-            return [elementwise(node, args, self._pullback(node, 0))]
-        if isinstance(op, RandomVariable):
-            return [wrap(None), self._draw(node, args)]
-        core = op.core_op if isinstance(op, Blockwise) else op
-        for kind in type(core).__mro__:
-            rule = array_ops.RULES.get(kind.__name__)
-            applies = rule and (core is op or rule is array_ops.dot)
-            if rule and applies and (results := rule(node, args)) is not None:
-                return results
+        ragged = point_by_point.is_ragged(node, args)
+        if not ragged and (results := self._by_rule(node, args)) is not None:
+            return results
         if isinstance(op, OpFromGraph):
-            return list(map(self._within(op.inner_inputs, args), op.inner_outputs))
-        plain_scan = isinstance(op, Scan) and not (op.info.as_while or op.info.n_mit_mot)
-        if plain_scan and not args[0].sources and 0 < args[0].data <= MAX_UNROLLED:
-            return self._unrolled(op, args)
+            return list(map(self._within(op.inner_inputs, args)._translate, op.inner_outputs))
         if any(type(each.type).__name__ == "RandomGeneratorType" for each in node.inputs):
             raise RandomGraphError(f"{op} cannot be drawn in batches")
+        if ragged:
+            return self._point_by_point(node, args, ragged=True)
         if not array_ops.any_vary(args):
             return list(map(wrap, array_ops.perform(node, array_ops.data_of(args))))
         if result := matrix_ops.batched(op, args, self._pullback(node, 0)):
             return [result]
         return self._point_by_point(node, args)
+
+    def _by_rule(self, node: Apply, args: list[Expr]) -> list[Expr] | None:
+        op = node.op
+        if isinstance(op, Elemwise | ScalarOp) and len(node.outputs) == 1:
+            return [elementwise(node, args, self._pullback(node, 0))]
+        if isinstance(op, RandomVariable):
+            return [wrap(None), self._draw(node, args)]
+        if isinstance(op, Scan) and not (op.info.as_while or op.info.n_mit_mot):
+            return self._unrolled(op, args) if 0 < args[0].data <= MAX_UNROLLED else None
+        core = op.core_op if isinstance(op, Blockwise) else op
+        for kind in type(core).__mro__:
+            rule = array_ops.RULES.get(kind.__name__)
+            if rule and (core is op or rule is array_ops.dot):
+                return rule(node, args)
+        return None
 
     def _lowered(self, node: Apply, args: list[Expr]) -> list[Expr]:
         """An operation on arrays with named dimensions, by way of PyTensor's plain equivalent."""
@@ -152,36 +165,31 @@ class Translator:
         outputs = rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
         return list(map(self._within(plain, args), outputs))
 
-    def _point_by_point(self, node: Apply, args: list[Expr]) -> list[Expr]:
+    def _point_by_point(self, node: Apply, args: list[Expr], ragged: bool = False) -> list[Expr]:
+        outputs = point_by_point.recipes(node, args)
+        if ragged:
+            shapes = [
+                getattr(out.type, "shape", () if isinstance(node.op, ScalarOp) else (None,))
+                for out in node.outputs
+            ]
+            return [
+                each if None in shape else point_by_point.settled(each, shape)
+                for each, shape in zip(outputs, shapes, strict=True)
+            ]
         key = (node, *(arg.shape for arg in args))
         if key not in self._shapes:
-            self._shapes[key] = [
-                np.shape(out) for out in array_ops.perform(node, self.evaluate(args))
-            ]
-
-        def output(index: int, shape: tuple[int, ...]) -> Expr:
-            dtype = ex.widen(np.zeros((), node.outputs[index].type.dtype)).dtype
-
-            def run(*values: Any) -> np.ndarray:
-                varying = [i for i, arg in enumerate(args) if arg.sources]
-                lead = np.broadcast_shapes(*(values[i].shape[:2] for i in varying))
-                full = {i: np.broadcast_to(values[i], lead + args[i].shape) for i in varying}
-                result = np.empty(lead + shape, dtype)
-                for at in np.ndindex(lead):
-                    one = [np.array(full[i][at]) if i in full else x for i, x in enumerate(values)]
-                    try:
-                        result[at] = array_ops.perform(node, one)[index]
-                    except (ValueError, IndexError):
-                        # A singular matrix, or an index outside its prior's support.
-                        result[at] = np.nan if dtype == ex.FLOAT else 0
-                return result
-
-            work = 20_000 + 20 * sum(arg.size for arg in args)
-            return Expr(
-                "call", args, shape, dtype, Call(run, self._pullback(node, index), work=work)
+            self._shapes[key] = [self._example_shape(each) for each in outputs]
+        return [
+            point_by_point.settled(
+                each, shape, self._pullback(node, index) if len(set(args)) == len(args) else None
             )
+            for index, (each, shape) in enumerate(zip(outputs, self._shapes[key], strict=True))
+        ]
 
-        return [output(index, shape) for index, shape in enumerate(self._shapes[key])]
+    def _example_shape(self, ragged: Expr) -> tuple[int, ...]:
+        return np.shape(
+            ragged.data(dict(zip(ragged.args, self.evaluate(ragged.args), strict=True)))
+        )
 
     def _pullback(self, node: Apply, index: int) -> Any:
         """PyTensor's derivative of one node, translated in its turn."""

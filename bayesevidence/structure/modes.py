@@ -115,6 +115,22 @@ def distinct(
     return Modes(points[kept], frames[kept], values[kept]), np.array(totals)
 
 
+def separated(integrand: Integrand, modes: Modes, visits: np.ndarray) -> tuple[Modes, np.ndarray]:
+    """Merge each mode into the nearest higher one if no valley lies between, as along a wall."""
+    n = min(len(modes), 200)
+    points = modes.points[:n]
+    distances = (((points[:, None] - points) / (points.std(0) + 1e-300)) ** 2).sum(-1)
+    higher = np.argmin(np.where(np.tri(n, k=-1, dtype=bool), distances, np.inf), axis=1)[1:]
+    fractions = np.array([0.03, 0.2, 0.382, 0.5, 0.77])[:, None, None]
+    between = points[1:] + fractions * (points[higher] - points[1:])
+    lowest = integrand(between.reshape(-1, integrand.dim)).reshape(len(fractions), -1).min(0)
+    kept, visits = np.ones(len(modes), bool), visits.copy()
+    for mode in np.flatnonzero(lowest > modes.values[1:n] - 0.1)[::-1] + 1:
+        kept[mode] = False
+        visits[higher[mode - 1]] += visits[mode]
+    return Modes(modes.points[kept], modes.frames[kept], modes.values[kept]), visits[kept]
+
+
 def starting_points(
     integrand: Integrand, n: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -186,10 +202,13 @@ def find_modes(integrand: Integrand, rng: np.random.Generator, effort: float = 1
         )
         if not len(found):
             raise nowhere_positive(integrand)
+        if integrand.target.has_steps:
+            found, visits = separated(integrand, found, visits)
         relative = found.log_masses - log_sum(found.log_masses)
         rarest = visits[relative > min(math.log(1e-3), relative.max() - 1)].min()
         spent, n = spent + n * climb_work, 2 * n
-        exhausted = n > 4000 or spent + n * climb_work > 3 * effort * SECOND
+        # On a line, the grid that follows covers the whole prior anyway.
+        exhausted = n > (200 if d == 1 else 4000) or spent + n * climb_work > 3 * effort * SECOND
         if len(found) == 1 or rarest >= ENOUGH_VISITS or not settled or exhausted:
             order = np.argsort(-relative)
             order = order[relative[order] > -NEGLIGIBLE - d / 2]

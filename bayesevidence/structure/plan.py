@@ -86,6 +86,8 @@ def reduce(target: Target) -> Integrand:
             (partial(gaussian, target, latent_field, False), SEVERAL, 2),
         ):
             beat = difficulty(best) / gain
+            # Quadrature at every point makes each remaining dimension dear.
+            enough = min(enough, 6) if isinstance(best.reduction, Groups) else enough
             reduction = build(beat) if difficulty(best) > enough else None
             if reduction and reduction.work < MAX_WORK:
                 best = min(best, Integrand(summed(reduction)), key=difficulty)
