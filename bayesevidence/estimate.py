@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesevidence.backends import (
     advi,
-    auto,
     bic,
     bridge,
     conjugate,
@@ -21,6 +20,7 @@ from bayesevidence.backends import (
     monte_carlo,
     quadrature,
     smc,
+    states,
 )
 from bayesevidence.backends.finish import Backend
 from bayesevidence.backends.job import Job
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from bayesevidence.models.problem import Problem
 
 METHODS: dict[str, Backend] = {
-    "auto": auto.estimate,
+    "auto": states.estimate,
     "conjugate": conjugate.estimate,
     "quadrature": quadrature.estimate,
     "importance": importance.estimate,

@@ -12,8 +12,11 @@ from scipy import special
 
 from bayesevidence.backends.finish import finished
 from bayesevidence.backends.job import Estimate, Job, UnsuitableError
+from bayesevidence.graph.algebra import equals
+from bayesevidence.graph.dependence import degrees
+from bayesevidence.graph.expr import in_order
 from bayesevidence.structure.integrand import Integrand, listed
-from bayesevidence.target import Variable
+from bayesevidence.target import Target, Variable
 
 MAX_DIM = 2_000
 # For a positive variable x, the power of x whose posterior would be a gamma.
@@ -75,6 +78,25 @@ def kernel_of(variable: Variable, integrand: Integrand) -> Kernel:
     raise not_conjugate([variable.name])
 
 
+def irregular(target: Target) -> list[str]:
+    """Variables that enter the likelihood in a way that can hide between the points checked.
+
+    A mixture, a bump or a threshold can leave it flat nearly everywhere.
+    """
+    order = in_order(each.log_likelihood for each in target.observations)
+    degree, sources = degrees(order, target.sources), 0
+    simplexes = sum(each.input.sources for each in target.variables if each.family == "Dirichlet")
+    for expr in order:
+        name = expr.data[0] if expr.op == "reduce" else expr.op
+        if name in ("exp", "logsumexp", "logaddexp", "sigmoid", "softplus", "ndtr"):
+            sources |= expr.sources & ~simplexes if max(degree[arg] for arg in expr.args) > 1 else 0
+        elif name in ("gt", "ge") and not any(
+            equals(arg, bound) for arg in expr.args for bound in (0, 1)
+        ):
+            sources |= expr.sources & ~simplexes
+    return [each.name for each in target.variables if each.input.sources & sources]
+
+
 def read_exponents(integrand: Integrand, kernel: Kernel, theta: np.ndarray) -> np.ndarray:
     """Solve for each row's exponents from how the density changes as that row alone moves."""
     n_rows, k = kernel.columns.shape
@@ -113,6 +135,8 @@ def closed_form(job: Job) -> Estimate:
     integrand, target = job.integrand, job.target
     names = target.names(integrand.coordinates)
     kernels = [kernel_of(each, integrand) for each in target.variables if each.name in names]
+    if suspects := [name for name in irregular(target) if name in names]:
+        raise not_conjugate(suspects)
     job.require_smooth("The conjugate method", MAX_DIM)
     with np.errstate(all="ignore"):
         mode, fits = fit(integrand, kernels)

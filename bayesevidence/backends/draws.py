@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesevidence.backends import auto, importance
+from bayesevidence.backends import auto, importance, quadrature
 from bayesevidence.backends.job import Job
 from bayesevidence.backends.mixture import Mixture
 from bayesevidence.backends.weights import effective_size, resample
-from bayesevidence.structure.modes import MAX_DIM
+from bayesevidence.structure.plan import FEW
 
 
 @dataclass(frozen=True)
@@ -24,38 +24,53 @@ class Draws:
         return self.points[rng.permutation(resample(self.log_weights, n, rng))]
 
 
-def posterior_draws(job: Job, n: int) -> Draws:
-    """About n effective draws from the job's target, with integrated-out coordinates drawn back."""
-    integrand = job.integrand
+def sampled(job: Job, proposal: Mixture, n: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """About n effective draws from an adapted proposal, unless it is poor."""
+    proposal = importance.adapt(job, proposal).defended()
+
+    def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+        return importance.weigh(
+            job, proposal, job.rng.random((count, proposal.dim + 2)).clip(1e-12)
+        )[:2]
+
+    theta, log_weights = draw(n)
+    efficiency = effective_size(log_weights) / n
+    if efficiency < 0.05:
+        return None
+    more = draw(int(n / efficiency) - n + 1)
+    return np.vstack([theta, more[0]]), np.append(log_weights, more[1])
+
+
+def posterior_draws(job: Job, n: int, from_modes: bool = True) -> Draws:
+    """About n effective draws from the job's target, with integrated-out coordinates drawn back.
+
+    Without `from_modes`, the target is integrated first, which is slower but finds long tails.
+    """
+    integrand, found = job.integrand, None
     warnings: tuple[str, ...] = ()
-    theta, log_weights = np.zeros((n, 0)), np.zeros(n)
+    smooth = not integrand.discrete.any() and integrand.dim <= auto.IMPORTANCE_UP_TO
     if not integrand.dim:
-        integrand.raw(theta[:1])
-        job.calibrate(theta[:4])
-    else:
-        usable = not integrand.discrete.any() and integrand.dim <= min(
-            auto.IMPORTANCE_UP_TO, MAX_DIM
-        )
-        efficiency = 0.0
-        if usable and job.modes.complete:
-            proposal = importance.adapt(job, Mixture.around(job.modes, integrand.heavy))
-            theta, log_weights, _ = importance.weigh(
-                job, proposal, job.rng.random((n, integrand.dim + 2)).clip(1e-12)
-            )
-            efficiency = effective_size(log_weights) / n
-        if efficiency > 0.05:
-            uniform = job.rng.random((int(n / efficiency) - n + 1, integrand.dim + 2)).clip(1e-12)
-            more = importance.weigh(job, proposal, uniform)
-            theta, log_weights = np.vstack([theta, more[0]]), np.append(log_weights, more[1])
-        else:
-            result = auto.estimate(job)
-            theta, log_weights = result.points, result.log_weights
-            warnings = result.doubts
-            if theta.shape[1] != integrand.dim:
-                integrand = replace(job, marginalize=False).integrand
-        if len(theta) > 2 * n:
-            theta, log_weights = theta[resample(log_weights, 2 * n, job.rng)], np.zeros(2 * n)
-        theta, log_weights = theta[np.isfinite(log_weights)], log_weights[np.isfinite(log_weights)]
+        found = np.zeros((n, 0)), np.zeros(n)
+        integrand.raw(found[0][:1])
+        job.calibrate(found[0][:4])
+    elif from_modes and smooth and job.modes.complete:
+        found = sampled(job, Mixture.around(job.modes, integrand.heavy), n)
+    if found is None:
+        grid = smooth and integrand.dim <= FEW
+        result = quadrature.estimate(job) if grid and not from_modes else auto.estimate(job)
+        warnings, found = result.doubts, (result.points, result.log_weights)
+        if result.points.shape[1] != integrand.dim:
+            integrand = replace(job, marginalize=False).integrand
+        elif result.kind == "exact":
+            found = sampled(job, Mixture.around(job.modes), n) or found
+        elif result.method == "quadrature":
+            # A grid's nodes resolve this density, but not whatever the draws are wanted for.
+            nodes = result.points[resample(result.log_weights, 2000, job.rng)]
+            found = sampled(job, Mixture.covering(nodes, 6, job.rng, integrand.heavy), n) or found
+    theta, log_weights = found
+    if len(theta) > 2 * n:
+        theta, log_weights = theta[resample(log_weights, 2 * n, job.rng)], np.zeros(2 * n)
+    theta, log_weights = theta[np.isfinite(log_weights)], log_weights[np.isfinite(log_weights)]
     points, corrections = integrand.complete(theta, job.rng)
     return Draws(
         points, np.nan_to_num(log_weights + corrections, nan=-np.inf, neginf=-np.inf), warnings
@@ -73,4 +88,5 @@ def prior_draws(job: Job, n: int) -> Draws:
             job, target=job.target.with_weights(0.0), marginalize=True, chains=None, sample=None
         ),
         n,
+        from_modes=False,
     )

@@ -62,6 +62,7 @@ def undefined_at(integrand: Integrand, theta: np.ndarray) -> UndefinedDensityErr
     names = listed(
         integrand.target.undefined_terms(point[0])
         or integrand.target.names(integrand.reduction.inner)
+        or [each.name for each in integrand.target.observations]
     )
     values = integrand.target.constrain(point)
     outer = integrand.target.names(integrand.coordinates)[:4]

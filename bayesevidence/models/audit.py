@@ -94,6 +94,7 @@ def check_priors(reading: Reading, improper: bool) -> None:
     """Refuse priors that are not densities, or that have no finite mass."""
     model, target = reading.symbols.model, reading.target
     penalised = sources_of(list(target.penalties.values()))
+    observed = sources_of([each.log_likelihood for each in target.observations])
     for rv, variable in zip(reading.symbols.free, target.variables, strict=True):
         parts = parts_of(rv, model)
         if not variable.support and (
@@ -110,6 +111,14 @@ def check_priors(reading: Reading, improper: bool) -> None:
             raise EvidenceError(
                 f"{rv.name} has an improper prior, whose arbitrary height would set the evidence. "
                 f"{USE_PROPER}"
+            )
+        cut = variable.transform == "interval" and not families.keeps_whole_support(rv, model)
+        has_parents = variable.log_prior.sources != variable.input.sources
+        if cut and has_parents and rv.name not in with_ancestors(target, observed):
+            raise EvidenceError(
+                f"{rv.name} is held to an interval, and nothing observed depends on it. If it "
+                "stands for censored data, observe those with pm.Censored. If it is a truncated "
+                "prior, use pm.Truncated."
             )
         if variable.family == "ICAR":
             graph, *scales = (reading.translate(each) for each in families.parameters(rv))
@@ -187,7 +196,7 @@ def known_log_mass(rv: Symbol, variable: Variable, reading: Reading) -> float | 
     default = families.default_transform(rv)
     plain = (
         type(last) is transforms.Ordered
-        and not vars(last).get("positive")
+        and vars(last).items() <= {"positive": False, "ascending": True}.items()
         and before == ([default] if default else [])
     )
     independent = getattr(rv.owner.op, "ndim_supp", 1) == 0 and not families.components(rv, model)

@@ -35,13 +35,15 @@ class Reduction:
         The cost of `marginal` at one point.
     exact : bool
         Whether `marginal` is right up to rounding.
+    own_gradient : bool
+        Whether, with nothing integrated out, the target's gradient is that of `marginal`.
     """
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.inner = np.zeros(0, int)
         self.parts: list[str] = []
-        self.exact = True
+        self.exact = self.own_gradient = True
 
     @property
     def work(self) -> float:
@@ -101,7 +103,7 @@ class Integrand:
     @property
     def has_gradient(self) -> bool:
         smooth = not self.reduction.inner.size and not self.discrete.any()
-        return smooth and self.target.slope is not None
+        return smooth and self.reduction.own_gradient and self.target.slope is not None
 
     def embed(self, theta: np.ndarray) -> np.ndarray:
         """Full points, with the inner coordinates at their starting values."""

@@ -21,6 +21,7 @@ from bayesevidence.structure.climb import (
     log_volume,
 )
 from bayesevidence.structure.integrand import SECOND, Integrand, listed, log_sum
+from bayesevidence.structure.scan import Unmixed, hidden_peaks, mixes
 
 NEGLIGIBLE = 12.0  # Nats below the total.
 MAX_DIM = 500
@@ -168,13 +169,54 @@ def nowhere_positive(integrand: Integrand) -> ZeroDensityError:
     )
 
 
-def search(integrand: Integrand, n: int, rng: np.random.Generator) -> tuple[Modes, np.ndarray]:
-    """Where n climbs end, and which of them reached a maximum."""
-    starts, scale = starting_points(integrand, n, rng)
-    state = ascend(integrand, starts, np.diag(scale))
+def search(
+    integrand: Integrand, starts: np.ndarray, frames: np.ndarray
+) -> tuple[Modes, np.ndarray]:
+    """Where climbs end, and which of them reached a maximum."""
+    state = ascend(integrand, starts, frames)
     points, frames, values = state.points[:, 0], state.frames[:, 0], state.values[:, 0]
     sound = np.isfinite(values + points.sum(1) + log_volume(np.nan_to_num(frames)))
     return Modes(points[sound], frames[sound], values[sound]), state.settled[sound, 0]
+
+
+def merged(
+    found: Modes, visits: np.ndarray, ends: Modes, reached: np.ndarray, worth: float
+) -> tuple[Modes, np.ndarray]:
+    """The modes so far, and the ends that were reached, each `worth` so many visits."""
+    return distinct(
+        np.concatenate([found.points, ends.points[reached]]),
+        np.concatenate([found.frames, ends.frames[reached]]),
+        np.append(found.values, ends.values[reached]),
+        np.append(visits, np.full(reached.sum(), worth)),
+    )
+
+
+def with_hidden(
+    integrand: Integrand, found: Modes, visits: np.ndarray, rng: np.random.Generator
+) -> tuple[Modes, np.ndarray]:
+    """Add what scans through the best mode turn up, until it is no longer displaced."""
+    draws = integrand.guess(int(np.clip(2**18 // integrand.target.dim, 16, 1000)), rng)
+    for attempt in range(5):
+        best = np.argmax(found.log_masses)
+        before = found.log_masses[best]
+        starts, frames = hidden_peaks(integrand, found.points[best], found.frames[best], draws, rng)
+        if not attempt and mixes(integrand.target) and not integrand.reduction.inner.size:
+            pulled = ascend(
+                Integrand(Unmixed(integrand.target)), found.points[best][None], found.frames[best]
+            )
+            starts, frames = (
+                np.vstack([starts, pulled.points[0]]),
+                np.vstack([frames, pulled.frames[0]]),
+            )
+        if len(starts):
+            ends, reached = search(integrand, starts, frames)
+            # A scan is exhaustive, so its finds do not hint at others like them.
+            found, visits = merged(
+                found, visits, ends, reached | (ends.values > found.values.max()), ENOUGH_VISITS
+            )
+        if found.log_masses.max() < before + 1:
+            break
+    return found, visits
 
 
 def find_modes(integrand: Integrand, rng: np.random.Generator, effort: float = 1.0) -> Modes:
@@ -188,20 +230,18 @@ def find_modes(integrand: Integrand, rng: np.random.Generator, effort: float = 1
     n, spent = int(np.clip(effort * SECOND / 50 / climb_work, 6, 30)), 0.0
     found, visits = Modes(np.zeros((0, d)), np.zeros((0, d, d)), np.zeros(0)), np.zeros(0)
     while True:
-        ends, reached = search(integrand, n, rng)
+        starts, scale = starting_points(integrand, n, rng)
+        ends, reached = search(integrand, starts, np.diag(scale))
         # A climb that never settled, yet stands highest, is on a cusp or an endless slope.
         highest = max(found.values.max(initial=-np.inf), ends.values[reached].max(initial=-np.inf))
         settled = not ends.values.max(initial=-np.inf) > highest + 1
         if not settled:
             reached[np.argmax(ends.values)] = True
-        found, visits = distinct(
-            np.concatenate([found.points, ends.points[reached]]),
-            np.concatenate([found.frames, ends.frames[reached]]),
-            np.append(found.values, ends.values[reached]),
-            np.append(visits, np.ones(reached.sum())),
-        )
+        found, visits = merged(found, visits, ends, reached, 1)
         if not len(found):
             raise nowhere_positive(integrand)
+        if not spent and settled:
+            found, visits = with_hidden(integrand, found, visits, rng)
         if integrand.target.has_steps:
             found, visits = separated(integrand, found, visits)
         relative = found.log_masses - log_sum(found.log_masses)

@@ -20,6 +20,7 @@ PRIORS = {
     "ordered": lambda: pm.Normal("x", shape=4, **ORDERED),
     "ordered rows": lambda: pm.Normal("x", [[0], [5]], shape=(2, 3), **ORDERED),
     "ordered, unequal": lambda: pm.Normal("x", [1, 0, 2], [1, 2, 0.5], **ORDERED),
+    "descending": lambda: pm.Normal("x", [1, 0], transform=transforms.Ordered(ascending=False)),
     "ordered, positive": lambda: pm.Gamma("x", [2, 3], 1, **ORDERED),
     "ordered, with a parent": lambda: pm.Normal("x", pm.Normal("m", 1) * np.arange(2), **ORDERED),
     "ordered simplex": lambda: pm.Dirichlet("x", np.full(3, 2), **ORDERED),
@@ -67,6 +68,16 @@ def test_ordering_is_recorded_and_matches_sorted_draws(check):
     points = prior_draws(problem.job(rng), 20_000).resampled(20_000, rng)
     np.testing.assert_allclose(
         problem.target.constrain(points)["x"].mean(0), draws.mean(0), atol=0.03
+    )
+
+
+def test_prior_draws_reach_a_tail_that_forward_simulation_rounds_away():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 0.001, 0.001), observed=3)
+    rng = np.random.default_rng(0)
+    logs = prior_draws(read_model(model, rng).job(rng), 20_000).resampled(20_000, rng)
+    assert (logs < -100).mean() == pytest.approx(
+        stats.gamma.cdf(np.exp(-100), 0.001, scale=1000), abs=0.01
     )
 
 
