@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesevidence.arguments import seed_from
 from bayesevidence.backends import (
     advi,
     bic,
@@ -136,18 +137,6 @@ def check_options(method: str, target_error: float, effort: float) -> None:
     for name, value in (("target_error", target_error), ("effort", effort)):
         if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
             raise EvidenceError(f"`{name}` must be a positive number, not {value!r}.")
-
-
-def seed_from(random_seed: Any) -> int:
-    """An integer that the result can record, so that even an unseeded run can be repeated."""
-    try:
-        rng = np.random.default_rng(random_seed)
-    except (TypeError, ValueError) as error:
-        raise EvidenceError(
-            "`random_seed` must be a non-negative integer or a NumPy Generator, not "
-            f"{random_seed!r}."
-        ) from error
-    return int(random_seed if isinstance(random_seed, numbers.Integral) else rng.integers(2**31))
 
 
 def integrate(

@@ -79,6 +79,9 @@ def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: flo
         if keys.size > allowance or len(nodes) > 2000:
             return None
         if np.abs(fresh).max(initial=0) * spacing > MAX_RADIUS:
+            # The neck of a funnel gives a frame so small that the grid runs out first.
+            if np.abs(points[-1] - centre).max() < 1e10:
+                return None
             raise DivergentError.along(job)
         offsets, log_jacobian = rules.stretched((fresh + shift) * spacing)
         nodes.append(fresh)
@@ -106,7 +109,7 @@ def estimate(job: Job) -> Estimate:
     modes, d, wanted = job.modes, job.integrand.dim, job.target_error
     if d == 1 and (len(modes) > 1 or not modes.settled or job.target.has_steps):
         return line.integrate(job)
-    if not modes.complete or len(modes) > MAX_MODES:
+    if not modes.complete or len(modes) > (1 if job.target.has_steps else MAX_MODES):
         raise UnsuitableError(
             "The posterior has too many modes for quadrature. Use method='auto' or 'smc'."
         )

@@ -155,6 +155,13 @@ def power(a: Expr, b: Expr) -> Expr | None:
     return a if equals(b, 1) else constant(1.0) if equals(b, 0) else None
 
 
+def is_density(x: Expr, depth: int = 4) -> bool:
+    """Whether this looks like one term of a mixture written by hand: a weight times exp(log p)."""
+    if x.op in ("mul", "div", "add"):
+        return depth > 0 and any(is_density(arg, depth - 1) for arg in x.args)
+    return x.op == "exp" and x.args[0].op not in ("input", "take", "linear")
+
+
 def log(x: Expr) -> Expr | None:
     a, b = x.args[0] if x.args else x, x.args[-1] if x.args else x
     if x.op == "exp":
@@ -172,6 +179,8 @@ def log(x: Expr) -> Expr | None:
         return (
             apply("logaddexp", a.args[0], b.args[0]) if b.sources else apply("softplus", a.args[0])
         )
+    if x.op == "add" and a.facts.positive and b.facts.positive and (is_density(a) or is_density(b)):
+        return apply("logaddexp", apply("log", a), apply("log", b))
     if x.op in ("mul", "div") and a.facts.positive and b.facts.positive:
         return apply("add" if x.op == "mul" else "sub", apply("log", a), apply("log", b))
     if x.op in ("sqrt", "square", "pow") and a.facts.positive:

@@ -184,6 +184,14 @@ def checked(node: Apply, args: Sequence[Expr]) -> list[Expr]:
     return [apply("switch", valid, value, np.nan) if valid.sources else value]
 
 
+def either_branch(node: Apply, args: Sequence[Expr]) -> list[Expr]:
+    condition, n = as_kind(args[0], "bool"), len(node.outputs)
+    pairs = list(zip(args[1 : 1 + n], args[1 + n :], strict=True))
+    if not condition.sources:
+        return [first if condition.data else second for first, second in pairs]
+    return [apply("switch", condition, first, second) for first, second in pairs]
+
+
 def unchanged(node: Apply, args: Sequence[Expr]) -> list[Expr]:
     return [args[0]]
 
@@ -192,6 +200,7 @@ def unchanged(node: Apply, args: Sequence[Expr]) -> list[Expr]:
 RULES: dict[str, Rule] = {
     "DimShuffle": dimshuffle,
     "Join": join,
+    "IfElse": either_branch,
     "Dot": dot,
     "StructuredDot": dot,
     "CheckAndRaise": checked,

@@ -105,6 +105,11 @@ def check_priors(reading: Reading, improper: bool) -> None:
                 "miss. Write it with an explicit indicator or pm.math.maximum of an uncensored "
                 "variable, or use pm.Truncated."
             )
+        if variable.family == "Wishart" and not variable.transform:
+            raise EvidenceError(
+                f"{rv.name} is a Wishart, which this PyMC cannot keep positive definite. Use "
+                "pm.LKJCholeskyCov, or PyMC 6.5."
+            )
         if improper:
             continue
         if parts & families.IMPROPER and not penalised & variable.input.sources:
@@ -196,7 +201,7 @@ def known_log_mass(rv: Symbol, variable: Variable, reading: Reading) -> float | 
     default = families.default_transform(rv)
     plain = (
         type(last) is transforms.Ordered
-        and vars(last).items() <= {"positive": False, "ascending": True}.items()
+        and (last.positive, last.ascending) == (False, True)
         and before == ([default] if default else [])
     )
     independent = getattr(rv.owner.op, "ndim_supp", 1) == 0 and not families.components(rv, model)

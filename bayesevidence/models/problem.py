@@ -87,6 +87,15 @@ class Problem:
                 f"The likelihood of {listed(custom)} is taken as written: it must include every "
                 "constant."
             )
+        for each in self.target.observations:
+            mixed = each.family == "Mixture" and not each.discrete and each.values is not None
+            if mixed and np.unique(each.values, return_counts=True)[1].max() > 2:
+                notes.append(
+                    f"{each.name} has tied values. If a component's own scale can shrink to zero "
+                    "on them, as under a half-normal prior, the exact integral is infinite, and "
+                    "this value leaves those spikes out. A log-normal or inverse-gamma prior on "
+                    "the scales avoids that."
+                )
         return (*notes, *bambi_models.notes(self.source))
 
     def with_data(

@@ -168,7 +168,7 @@ class Translator:
     def _point_by_point(self, node: Apply, args: list[Expr], ragged: bool = False) -> list[Expr]:
         outputs = point_by_point.recipes(node, args)
         if ragged:
-            shapes = [
+            shapes: list[Any] = [
                 getattr(out.type, "shape", () if isinstance(node.op, ScalarOp) else (None,))
                 for out in node.outputs
             ]

@@ -21,7 +21,7 @@ from bayesevidence.structure.climb import (
     log_volume,
 )
 from bayesevidence.structure.integrand import SECOND, Integrand, listed, log_sum
-from bayesevidence.structure.scan import Unmixed, hidden_peaks, mixes
+from bayesevidence.structure.scan import hidden_peaks, stand_ins, uninformed_axes
 
 NEGLIGIBLE = 12.0  # Nats below the total.
 MAX_DIM = 500
@@ -200,14 +200,12 @@ def with_hidden(
         best = np.argmax(found.log_masses)
         before = found.log_masses[best]
         starts, frames = hidden_peaks(integrand, found.points[best], found.frames[best], draws, rng)
-        if not attempt and mixes(integrand.target) and not integrand.reduction.inner.size:
-            pulled = ascend(
-                Integrand(Unmixed(integrand.target)), found.points[best][None], found.frames[best]
-            )
-            starts, frames = (
-                np.vstack([starts, pulled.points[0]]),
-                np.vstack([frames, pulled.frames[0]]),
-            )
+        wide = not attempt and uninformed_axes(found.frames[best], draws).size
+        for stand_in in stand_ins(integrand) if wide else ():
+            start = integrand.embed(found.points[best][None])[:, stand_in.coordinates]
+            top = stand_in.embed(ascend(stand_in, start, np.eye(stand_in.dim)).points[0])
+            starts = np.vstack([starts, top[:, integrand.coordinates]])
+            frames = np.vstack([frames, found.frames[best][None] / 100])
         if len(starts):
             ends, reached = search(integrand, starts, frames)
             # A scan is exhaustive, so its finds do not hint at others like them.

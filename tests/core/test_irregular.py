@@ -112,3 +112,37 @@ def test_censoring_written_as_a_transform_is_refused():
         pm.Normal("late", mu, transform=pm.distributions.transforms.Interval(2, None), initval=3)
         with pytest.raises(be.EvidenceError, match=r"late.*pm\.Censored"):
             be.evidence()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("spelling", ["labels", "by hand"])
+def test_other_spellings_of_an_outlier_model(spelling, seed, check):
+    y = NOISE[:60].reshape(20, 3) + np.array([30, 50, 80])
+    with pm.Model() as model:
+        mu = pm.Normal("mu", 0, 200, shape=3)
+        if spelling == "labels":
+            wild = pm.Bernoulli("wild", 0.1, shape=(20, 1))
+            pm.Normal("y", pt.switch(wild, 0, mu), pt.switch(wild, 1e4, 1), observed=y)
+        else:
+            near = pt.exp(pm.logp(pm.Normal.dist(mu), y).sum(1))
+            pm.Potential("rows", pt.log(0.9 * near + 0.1 * stats.norm.pdf(y, 0, 1e4).prod(1)))
+    truth = 20 * np.log(0.9) + sum(with_one_slope(np.ones(20), column, 200) for column in y.T)
+    check(model, truth, 0.01, random_seed=seed, potentials={"rows": "likelihood"})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_spectral_line_under_a_vague_prior(seed, check, integrate):
+    def profile(centre):
+        return np.exp(-((600 + X - centre) ** 2) / 2)
+
+    y = NOISE + 8 * profile(656)
+    with pm.Model() as model:
+        line = pm.Normal("height", 0, 10) * pt.exp(
+            -((600 + X - pm.Normal("centre", 0, 1e4)) ** 2) / 2
+        )
+        pm.Normal("y", line, 1, observed=y)
+
+    def joint(centre):
+        return with_one_slope(profile(centre[:, None]), y, 10) + stats.norm.logpdf(centre, 0, 1e4)
+
+    check(model, integrate(joint, (654, 658, 100)), random_seed=seed)

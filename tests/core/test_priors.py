@@ -60,7 +60,7 @@ def test_ordering_is_recorded_and_matches_sorted_draws(check):
     truth = np.log(stats.norm.pdf([-1, 0.5, 0.2], draws).prod(1).mean())
     result = be.evidence(model, random_seed=0)
     assert result.log_evidence == pytest.approx(truth, abs=0.003)
-    assert result.diagnostics["log_prior_mass"] == pytest.approx(-np.log(6))
+    assert result.diagnostics["log_prior_mass"] == pytest.approx(-np.log(6), abs=1e-12)
     assert "prior density of x" in result.notes[0]
 
     rng = np.random.default_rng(0)

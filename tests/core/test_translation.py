@@ -96,6 +96,7 @@ def rearranging(a, s):
     mu += pt.einsum("ij,jk->i", X, b) + pt.max(b) * pt.prod(b[0]) + pt.clip(a * Y, -0.3, s)
     mu += pytensor.sparse.dot(pytensor.sparse.as_sparse(sparse.csr_matrix(X)), b)[:, 0]
     mu += pt.linalg.solve(np.eye(3) * 3 + b @ b.T, b[:, 0])[GROUP] + pt.sort(b[:, 0])[GROUP]
+    mu += pytensor.ifelse(a > 0, a, a * a)
     pm.Normal("y", pt.switch(a < Y, mu, -mu), pt.sqrt(s**2 + pt.abs(a)), observed=Y)
 
 
