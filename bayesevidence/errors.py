@@ -1,5 +1,11 @@
 """What the library raises and warns."""
 
+import inspect
+import os
+import warnings
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
 
 class EvidenceError(ValueError):
     """There is no valid answer. The message names the cause and what to try."""
@@ -15,3 +21,12 @@ class ZeroDensityError(EvidenceError):
 
 class PriorMassError(EvidenceError):
     """A prior that is not known to be normalised could not be integrated."""
+
+
+def warn(*doubts: str) -> None:
+    """Warn of each distinct doubt, at the user's line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    for doubt in dict.fromkeys(doubts):
+        warnings.warn(doubt, EvidenceWarning, stacklevel=level)

@@ -8,12 +8,12 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
+from bayesevidence.arguments import Seed, check_count, rng_from, seed_from
 from bayesevidence.backends.draws import posterior_draws, prior_draws
 from bayesevidence.comparison.arguments import check_models
 from bayesevidence.comparison.compare import compare
-from bayesevidence.comparison.parallel import Seed, root_seed
-from bayesevidence.comparison.settings import Settings, check_count, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.comparison.settings import Settings
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.evidence import Evidence
 
 MAX_DRAWS = 10**6
@@ -51,7 +51,7 @@ def prior_to_posterior(
     >>> round(float(terms["log_posterior"].idxmax()), 2)
     0.7
     """
-    settings, rng = Settings(potentials=potentials), np.random.default_rng(random_seed)
+    settings, rng = Settings(potentials=potentials), rng_from(random_seed)
     problem = settings.read(model, rng)
     target = problem.target
     if len(target.variables) != 1 or target.variables[0].value.size != 1 or target.discrete.any():
@@ -80,7 +80,7 @@ def prior_to_posterior(
         "log_likelihood": log_likelihood,
         "log_posterior": log_prior + log_likelihood - evidence.log_evidence,
     }
-    warn_of(evidence.warnings)
+    warn(*evidence.warnings)
     terms = xr.Dataset({key: (variable.name, each) for key, each in curves.items()})
     terms = terms.assign(log_evidence=evidence.log_evidence, mcse=evidence.mcse)
     return terms.assign_coords({variable.name: grid})
@@ -119,10 +119,10 @@ def fit_and_complexity(
     >>> fit_and_complexity({"line": line, "cubic": cubic})  # doctest: +SKIP
     """
     check_models(models)
-    check_count("draws", draws, MAX_DRAWS)
+    check_count("draws", draws, 1, MAX_DRAWS)
     if others := [name for name, each in models.items() if isinstance(each, Evidence | tuple)]:
         raise EvidenceError(f"The split needs the models alone, but {others} are results or pairs.")
-    settings, seed = Settings(potentials=potentials), root_seed(random_seed)
+    settings, seed = Settings(potentials=potentials), seed_from(random_seed)
     table = compare(models, potentials=potentials, random_seed=seed, progressbar=False)
     rng, rows, doubts = np.random.default_rng(seed), {}, []
     for name, model in models.items():
@@ -143,5 +143,5 @@ def fit_and_complexity(
             "complexity_mcse": np.hypot(mcse, fit_mcse),
         }
         doubts += [f"{name}: {text}" for text in found.warnings]
-    warn_of(doubts)
+    warn(*doubts)
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesevidence.arguments import Seed, check_count, child_seeds, seed_from
 from bayesevidence.backends.draws import posterior_draws
 from bayesevidence.comparison.arguments import check_models, model_and_fit
 from bayesevidence.comparison.compare import compare
-from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed
-from bayesevidence.comparison.settings import Settings, check_count, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.comparison.mixing import mixed_parameters, mixed_predictions
+from bayesevidence.comparison.settings import Settings
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.evidence import Evidence
-from bayesevidence.results.fingerprint import same_values
 from bayesevidence.results.table import ComparisonTable
-from bayesevidence.structure.integrand import listed
 
 if TYPE_CHECKING:
     from bayesevidence.models.problem import Problem
@@ -74,10 +73,10 @@ def average(
     from bayesevidence.models import simulation
 
     check_models(models)
-    check_count("draws", draws, MAX_DRAWS)
+    check_count("draws", draws, 1, MAX_DRAWS)
     if finished := [name for name, entry in models.items() if isinstance(entry, Evidence)]:
         raise EvidenceError(f"Averaging needs the models themselves, but {finished} are results.")
-    settings, seed = Settings.of(options), root_seed(random_seed)
+    settings, seed = Settings.of(options), seed_from(random_seed)
     if table is None:
         table = compare(models, random_seed=seed, progressbar=False, **options)
     _check_table(table, models)
@@ -103,7 +102,7 @@ def average(
     scores = pd.DataFrame(noise + log_weight.to_numpy(), columns=table.index)
     source = scores.to_numpy().argmax(1)
     values = {n: simulation.parameter_draws(problems[n], points[n], chosen[n]) for n in problems}
-    posterior, inclusion, notes = _mixed_parameters(values, scores, table["weight"], zero)
+    posterior, inclusion, notes = mixed_parameters(values, scores, table["weight"], zero)
     groups = {
         "posterior": posterior,
         "sample_stats": xr.Dataset({"model": ("draw", np.array(table.index, str)[source])}),
@@ -111,7 +110,7 @@ def average(
     observed = simulation.observed(problems[best])
     if predict or new_data is not None:
         group = "posterior_predictive" if new_data is None else "predictions"
-        groups[group], groups[f"best_{group}"] = _mixed_predictions(
+        groups[group], groups[f"best_{group}"] = mixed_predictions(
             problems, points, source, best, new_data, rngs
         )
     index = {"draw": np.arange(draws)}
@@ -126,7 +125,7 @@ def average(
         "warnings": doubts + unsure,
         "random_seed": seed,
     }
-    warn_of(doubts)
+    warn(*doubts)
     return tree
 
 
@@ -189,125 +188,3 @@ def _points(
     points = np.concatenate(list(chains.points))
     faults = convergence(job, chains)[1] if chains.points.shape[1] >= 4 else ()
     return points[np.resize(rng.permutation(len(points)), n)], tuple(faults)
-
-
-def _mixed_parameters(
-    values: Mapping[Any, xr.Dataset], scores: pd.DataFrame, weight: pd.Series, zero: list[str]
-) -> tuple[xr.Dataset, xr.Dataset, list[str]]:
-    """Each element's draws from the best-scoring model that has it, and those models' weight."""
-    mixed, inclusion, notes = {}, {}, []
-    for name in dict.fromkeys(str(name) for each in values.values() for name in each):
-        owners = {key: each[name] for key, each in values.items() if name in each}
-        aligned = dict(zip(owners, _aligned(name, owners), strict=True))
-        template = next(iter(aligned.values()))
-        result, top = xr.full_like(template, np.nan, float), xr.DataArray(-np.inf)
-        share, everywhere = xr.zeros_like(template.isel(draw=0), float), True
-        for key in values:
-            own = aligned.get(key, xr.full_like(template, np.nan, float))
-            has = own.notnull().any("draw")
-            share, everywhere = share + weight[key] * has, everywhere and bool(has.all())
-            score = xr.DataArray(scores[key].to_numpy(), dims="draw")
-            wins = (score > top) & (has | (name in zero))
-            result, top = result.where(~wins, own.where(has, 0.0)), xr.where(wins, score, top)
-        mixed[name], inclusion[name] = result, share
-        if not everywhere:
-            notes.append(
-                f"{name} counts as zero in models that omit it."
-                if name in zero
-                else f"{name} is averaged over the models that have it "
-                f"({listed([str(key) for key in owners])}), so it is conditional on being present."
-            )
-    return _joined(mixed), _joined(inclusion), notes
-
-
-def _aligned(name: str, owners: Mapping[Any, xr.DataArray]) -> tuple[xr.DataArray, ...]:
-    """One parameter's draws in each model, over the union of their labels."""
-    arrays = list(owners.values())
-    first = arrays[0]
-    try:
-        if any(set(each.dims) != set(first.dims) for each in arrays):
-            raise ValueError
-        if any(
-            each.sizes != first.sizes and set(each.indexes) != set(first.indexes) for each in arrays
-        ):
-            raise ValueError
-        return xr.align(*(each.transpose(*first.dims) for each in arrays), join="outer")
-    except ValueError:
-        sizes = {key: dict(each.isel(draw=0).sizes) for key, each in owners.items()}
-        raise EvidenceError(
-            f"{name} differs in shape between the models ({sizes}). Give it the same `dims` with "
-            "labels, so that its elements can be matched, or leave it out of `var_names`."
-        ) from None
-
-
-def _joined(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:
-    """A Dataset with no padding: a dimension that differs between variables is renamed."""
-    joined = xr.Dataset()
-    for name, array in arrays.items():
-        clashes = [d for d in array.dims if d in joined.dims and not array[d].equals(joined[d])]
-        joined[name] = array.rename({dim: f"{name}_{dim}" for dim in clashes})
-    return joined
-
-
-def _mixed_predictions(
-    problems: Mapping[Any, "Problem"],
-    points: Mapping[Any, np.ndarray],
-    source: np.ndarray,
-    best: Any,
-    new_data: Any,
-    rngs: Mapping[Any, np.random.Generator],
-) -> tuple[xr.Dataset, xr.Dataset]:
-    """The mixture's predictions, and the best model's."""
-    from bayesevidence.models import bambi_models, simulation
-    from bayesevidence.models.template import data_names
-
-    if new_data is not None:
-        if not isinstance(new_data, Mapping | pd.DataFrame) or not len(new_data):
-            raise EvidenceError("`new_data` must map the names of inputs to their new values.")
-        known = {name for problem in problems.values() for name in data_names(problem.model)}
-        any_bambi = any(bambi_models.is_bambi(each.source) for each in problems.values())
-        unknown = [name for name in new_data if name not in known]
-        # A table may have other columns too, but every name in a mapping was meant.
-        spare = new_data.shape[1] - 1 if isinstance(new_data, pd.DataFrame) else 0
-        if not any_bambi and len(unknown) > spare:
-            raise EvidenceError(
-                f"No model has a pm.Data named {unknown}. Theirs are {sorted(known)}."
-            )
-    reference = simulation.observed(problems[best])
-    alone = simulation.predictions(problems[best], points[best], new_data, rngs[best])
-    mixed = {str(name): each.to_numpy() for name, each in alone.items()}
-    for place, (key, problem) in enumerate(problems.items()):
-        names = _matching_outcomes(key, simulation.observed(problem), best, reference)
-        if key == best:
-            continue
-        # Even a model that no draw chose is tried once, so that errors do not depend on luck.
-        rows = np.flatnonzero(source == place)
-        own = simulation.predictions(problem, points[key][[0, *rows]], new_data, rngs[key])
-        for name, common in names.items():
-            if own[name].shape[1:] != mixed[common].shape[1:]:
-                raise EvidenceError(
-                    f"{key!r} predicts the shape {own[name].shape[1:]}, but {best!r} predicts "
-                    f"{mixed[common].shape[1:]}. Give every model's inputs in `new_data`."
-                )
-            mixed[common] = mixed[common].astype(np.result_type(mixed[common], own[name].dtype))
-            mixed[common][rows] = own[name][1:]
-    return alone.copy(data=mixed), alone
-
-
-def _matching_outcomes(key: Any, own: xr.Dataset, best: Any, reference: xr.Dataset) -> dict:
-    """The best model's name for each of a model's observed variables."""
-    names = {name: name for name in own}
-    if len(own) == len(reference) == 1:
-        names = dict(zip(own, reference, strict=True))
-    if set(names.values()) != set(reference) or not all(
-        own[name].shape == reference[common].shape
-        and same_values(
-            np.ravel(own[name]).astype(float), np.ravel(reference[common]).astype(float)
-        )
-        for name, common in names.items()
-    ):
-        raise EvidenceError(
-            f"{key!r} and {best!r} do not observe the same values in the same order under the same "
-            "names, so their predictions cannot be mixed. Align them, or pass predict=False."
-        )
-    return names

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesevidence.arguments import Seed, child_seeds, seed_from
 from bayesevidence.comparison.arguments import (
     check_models,
     check_names,
@@ -15,11 +16,11 @@ from bayesevidence.comparison.arguments import (
     prior_probabilities,
 )
 from bayesevidence.comparison.incomplete import IncompleteError
-from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
+from bayesevidence.comparison.parallel import run_jobs
 from bayesevidence.comparison.same_data import on_same_data
 from bayesevidence.comparison.terms import terms_frame
 from bayesevidence.comparison.transforms import Transform, check_transform
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError, EvidenceWarning, warn
 from bayesevidence.results.bayes_factor import BayesFactor
 from bayesevidence.results.evidence import Evidence
 from bayesevidence.results.table import ComparisonTable, comparison_table
@@ -85,7 +86,7 @@ def compare(
     for transform in transforms.values():
         check_transform(transform)
 
-    seed = root_seed(random_seed)
+    seed = seed_from(random_seed)
     pending = {
         name: partial(_integrate, entry, child, _options_for(entry, options))
         for (name, entry), child in zip(models.items(), child_seeds(seed, len(names)), strict=True)
@@ -103,7 +104,7 @@ def compare(
     table.random_seed = seed if pending else None
     for name, evidence in evidences.items():
         if evidence.warnings:
-            warnings.warn(f"{name}: {' '.join(evidence.warnings)}", EvidenceWarning, stacklevel=2)
+            warn(f"{name}: {' '.join(evidence.warnings)}")
     return table
 
 

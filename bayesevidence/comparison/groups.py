@@ -87,7 +87,7 @@ class GroupComparison:
         return table + display.paragraphs_text(self._footer())
 
     def _repr_html_(self) -> str:
-        table = self.to_frame().to_html(float_format="{:.4f}".format, index_names=False, border=0)
+        table = display.table_html(self.to_frame(), float_format="{:.4f}".format, index_names=False)
         return display.notebook_html(table + display.paragraphs_html(self._footer()))
 
 

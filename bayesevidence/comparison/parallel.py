@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import cloudpickle
-import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -17,27 +16,10 @@ from bayesevidence.errors import EvidenceError
 
 Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
-Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 MAX_LISTED = 5
 # PyTensor's settings and caches are global, so the threads of one process take turns.
 _ONE_JOB_PER_PROCESS = threading.RLock()
-
-
-def root_seed(random_seed: Seed) -> int:
-    """An integer that reproduces the call, even when the caller gave none."""
-    try:
-        rng = np.random.default_rng(random_seed)
-    except (TypeError, ValueError) as error:
-        raise EvidenceError(
-            f"random_seed must be a non-negative integer, a Generator or None, not {random_seed!r}."
-        ) from error
-    return int(random_seed if isinstance(random_seed, int | np.integer) else rng.integers(2**32))
-
-
-def child_seeds(random_seed: Seed, count: int) -> list[int]:
-    """Seeds for independent jobs. The first few do not depend on `count`."""
-    return np.random.default_rng(root_seed(random_seed)).integers(2**63, size=count).tolist()
 
 
 def run_jobs(

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.backends import auto
 from bayesevidence.backends.draws import Draws, posterior_draws, prior_draws
 from bayesevidence.backends.job import Job
 from bayesevidence.backends.weights import normalised
-from bayesevidence.comparison.parallel import Seed, root_seed
-from bayesevidence.comparison.settings import Settings, warn_of
-from bayesevidence.errors import EvidenceError, PriorMassError, ZeroDensityError
+from bayesevidence.comparison.settings import Settings
+from bayesevidence.errors import EvidenceError, PriorMassError, ZeroDensityError, warn
 from bayesevidence.estimate import integrate
 from bayesevidence.graph.expr import take
 from bayesevidence.graph.program import Program
@@ -88,7 +88,7 @@ def point_null(
     """
     from bayesevidence.models import labels
 
-    settings, seed = Settings.of(options), root_seed(random_seed)
+    settings, seed = Settings.of(options), seed_from(random_seed)
     rng = np.random.default_rng(seed)
     problem = settings.read(model, rng)
     fixed = labels.fixed_values(problem, null)
@@ -124,7 +124,7 @@ def point_null(
         prior_density=density,
         densities=_densities(problem, job, elements, values),
     )
-    warn_of(result.warnings)
+    warn(*result.warnings)
     return result
 
 

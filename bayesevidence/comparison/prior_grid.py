@@ -96,12 +96,12 @@ def is_logarithmic(axis: np.ndarray) -> bool:
 
 
 def conclusions(
-    log_bf: xr.DataArray, widened: Collection[str]
+    log_bf: xr.DataArray, widened: Collection[str], rival: str
 ) -> tuple[xr.DataArray, dict[str, Any]]:
     """Each point's verdict in words, and where that changes."""
 
     def words(values: Any) -> Any:
-        return BayesFactor(log_bf=values, mcse=0, numerator="model", denominator="against").label
+        return BayesFactor(log_bf=values, mcse=0, numerator="the model", denominator=rival).label
 
     def setting(dim: Any, value: str) -> str:
         return f"{value} × the prior width of {dim}" if dim in widened else f"{dim} = {value}"

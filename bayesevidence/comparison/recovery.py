@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from bayesevidence.arguments import Seed, check_count, child_seeds, seed_from
 from bayesevidence.backends.draws import prior_draws
 from bayesevidence.comparison.arguments import check_models, check_names, prior_probabilities
-from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
+from bayesevidence.comparison.parallel import run_jobs
 from bayesevidence.comparison.recovery_result import Recovery
-from bayesevidence.comparison.settings import Settings, check_count, pooled_doubts, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.comparison.settings import Settings, pooled_doubts
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.bayes_factor import ratio_kind
 from bayesevidence.results.evidence import Evidence
 
@@ -82,14 +83,14 @@ def recovery(
     if generators is not None:
         check_models(generators)
         check_names(generators, list(models), "generators")
-    check_count("simulations", simulations, MAX_SIMULATIONS)
+    check_count("simulations", simulations, 1, MAX_SIMULATIONS)
     if not isinstance(threshold, numbers.Real) or not 1 < threshold < math.inf:
         raise EvidenceError(f"`threshold` is a Bayes factor above 1, not {threshold!r}.")
     prior = prior_probabilities(prior_probs, list(models))
-    settings, seed = Settings.of(options), root_seed(random_seed)
+    settings, seed = Settings.of(options), seed_from(random_seed)
     sizes: list[Any] = [None] if n is None else np.unique(n).tolist() or [0]
     for size in sizes if n is not None else ():
-        check_count("n", size, MAX_ROWS)
+        check_count("n", size, 1, MAX_ROWS)
 
     jobs, doubts, shown = {}, [], []
     for size, child in zip(sizes, child_seeds(seed, len(sizes)), strict=True):
@@ -122,7 +123,7 @@ def recovery(
         warnings=(*doubts, *pooled_doubts(results)),
         random_seed=seed,
     )
-    warn_of(result.warnings)
+    warn(*result.warnings)
     return result
 
 

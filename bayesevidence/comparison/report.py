@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.comparison import markup
 from bayesevidence.comparison.arguments import model_and_fit
 from bayesevidence.comparison.citations import METHODS, REFERENCES, SCALE_SOURCES
 from bayesevidence.comparison.groups import GroupComparison
-from bayesevidence.comparison.parallel import Seed, root_seed
 from bayesevidence.errors import EvidenceError
 from bayesevidence.results.bayes_factor import BayesFactor, ratio_kind
 from bayesevidence.results.display import KIND_WORDS, format_estimate, format_exp, remarks
@@ -91,7 +91,7 @@ def report(
     predictive = None
     if check is not None:
         seed = getattr(result, "random_seed", None) if random_seed is None else random_seed
-        predictive = _replicate(check, winner, root_seed(seed))
+        predictive = _replicate(check, winner, seed_from(seed))
         blocks += _check_blocks(predictive, winner)
     prose = " ".join(block for block in blocks if isinstance(block, str))
     if cited := [entry for key, entry in REFERENCES.items() if key in prose]:

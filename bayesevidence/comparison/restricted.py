@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.backends.draws import posterior_draws, prior_draws
 from bayesevidence.backends.job import short_of_target
 from bayesevidence.backends.region import EmptyRegionError, Region, probability
-from bayesevidence.comparison.parallel import Seed, root_seed
-from bayesevidence.comparison.settings import Settings, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.comparison.settings import Settings
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.graph.program import Program
 from bayesevidence.results.bayes_factor import BayesFactor
 from bayesevidence.results.display import Summary, format_exp
@@ -86,7 +86,7 @@ def restricted(
     """
     from bayesevidence.models.audit import sources_of, with_ancestors
 
-    settings, seed = Settings.of(options), root_seed(random_seed)
+    settings, seed = Settings.of(options), seed_from(random_seed)
     if settings.method != "auto":
         raise EvidenceError("restricted chooses its own method, so leave `method` out.")
     if not callable(region):
@@ -129,7 +129,7 @@ def restricted(
         log_prior_probability=before.log_value,
         log_posterior_probability=after.log_value,
     )
-    warn_of(result.warnings)
+    warn(*result.warnings)
     return result
 
 

@@ -12,11 +12,21 @@ from bayesevidence.errors import EvidenceError
 from bayesevidence.results.evidence import Evidence
 from bayesevidence.results.fingerprint import Fingerprint, same_values
 
+# Fewer distinct values than this can match a transform by chance.
+FEWEST_TO_GUESS_FROM = 3
+
+
+def require_same_data(evidences: Mapping[Any, Evidence]) -> tuple[str, ...]:
+    """Refuse models of different data, for callers that take no options to reconcile them."""
+    return on_same_data(evidences, {}, has_options=False)[1]
+
 
 def on_same_data(
     evidences: Mapping[Any, Evidence],
     transforms: Mapping[Any, tr.Transform],
     assume_same_data: bool = False,
+    *,
+    has_options: bool = True,
 ) -> tuple[dict[Any, Evidence], tuple[str, ...]]:
     """Apply declared transforms' Jacobians, and refuse models of different data.
 
@@ -46,9 +56,10 @@ def on_same_data(
         elif assume_same_data:
             notes.append(f"{base} and {name} observe different values, declared to be the same.")
         else:
+            difference, option = _difference(base, originals[base], name, data, transforms)
             raise EvidenceError(
                 f"{base!r} and {name!r} are not models of the same data, so their evidences "
-                f"cannot be compared. {_difference(base, originals[base], name, data, transforms)}"
+                f"cannot be compared. {difference} {option if has_options else ''}".rstrip()
             )
 
     adjusted = dict(evidences)
@@ -83,13 +94,16 @@ def _agree(first: Fingerprint, second: Fingerprint, rtol: float) -> bool:
     )
 
 
-def _difference(a: Any, first: Fingerprint, b: Any, second: Fingerprint, declared: Mapping) -> str:
-    """How two models' data differ, and what to do about it."""
+def _difference(
+    a: Any, first: Fingerprint, b: Any, second: Fingerprint, declared: Mapping
+) -> tuple[str, str]:
+    """How two models' data differ and how to mend them, and which option of `compare` helps."""
     if first.size != second.size:
         return (
             f"{a!r} observes {first.size} values and {b!r} observes {second.size}. Fit both to "
             "the same rows and responses: drop the rows with a missing value in any model's "
-            "variables beforehand, and aggregate in both models or in neither."
+            "variables beforehand, and aggregate in both models or in neither.",
+            "",
         )
     masses = first.pooled(discrete=True).size, second.pooled(discrete=True).size
     if masses[0] != masses[1]:
@@ -97,23 +111,26 @@ def _difference(a: Any, first: Fingerprint, b: Any, second: Fingerprint, declare
         return (
             f"{mass!r} gives a probability mass to values to which {density!r} gives a density, "
             f"and a density depends on the units. Give {density!r} a discrete likelihood, such as "
-            "the probability of each rounding interval. If the values are rounded to whole "
-            "numbers and the density is nearly flat between them, pass assume_same_data=True."
+            "the probability of each rounding interval.",
+            "If the values are rounded to whole numbers and the density is nearly flat between "
+            "them, pass assume_same_data=True.",
         )
     if a in declared or b in declared:
-        return "The values differ even after the declared transform. Check it, and the rows."
+        return "The values differ even after the declared transform. Check it, and the rows.", ""
     guesses = [(b, second, first, name) for name in tr.INVERTIBLE]
     guesses += [(a, first, second, name) for name in tr.INVERTIBLE] + [(b, second, first, "linear")]
+    can_guess = np.unique(first.pooled(discrete=False)).size >= FEWEST_TO_GUESS_FROM
     for model, data, original, name in guesses:
-        if _explains(name, original, data):
+        if can_guess and _explains(name, original, data):
             return (
-                f"{model!r} seems to observe a {name} transform of the other's data. If so, pass "
-                f"transforms={{{model!r}: {name!r}}}, and its Jacobian will be applied."
+                f"{model!r} seems to observe a {name} transform of the other's data. Model the "
+                "same scale in both.",
+                f"Or pass transforms={{{model!r}: {name!r}}}, and its Jacobian will be applied.",
             )
     return (
-        f"Each observes {first.size} values, but not the same ones. Use the same rows. If one "
-        "observes a function of the data, declare it, as in transforms={name: function}; if "
-        "discrete outcomes are only coded differently, pass assume_same_data=True."
+        "They observe equally many values, but not the same ones. Use the same rows.",
+        "If one observes a function of the data, declare it, as in transforms={name: function}; "
+        "if discrete outcomes are only coded differently, pass assume_same_data=True.",
     )
 
 

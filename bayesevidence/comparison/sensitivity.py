@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesevidence.arguments import Seed, child_seeds, seed_from
 from bayesevidence.backends.reweighting import usable
 from bayesevidence.comparison.incomplete import IncompleteError, Interrupted
-from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
+from bayesevidence.comparison.parallel import run_jobs
 from bayesevidence.comparison.prior_family import Family
 from bayesevidence.comparison.prior_grid import Grid, Values, conclusions
-from bayesevidence.comparison.same_data import on_same_data
-from bayesevidence.comparison.settings import Settings, pooled_doubts, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.comparison.same_data import require_same_data
+from bayesevidence.comparison.settings import Settings, pooled_doubts
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.bayes_factor import ratio_kind
 from bayesevidence.results.evidence import Evidence
 from bayesevidence.results.versions import installed_versions
@@ -70,7 +71,7 @@ def sensitivity(
     >>> curve = sensitivity(build, {"scale": [0.5, 1, 2]}, against=null)  # doctest: +SKIP
     >>> sensitivity(model, "delta", against={"delta": 0}).summary  # doctest: +SKIP
     """
-    settings, seed, whole = Settings.of(options), root_seed(random_seed), Grid.of(grid)
+    settings, seed, whole = Settings.of(options), seed_from(random_seed), Grid.of(grid)
     families = {"model": Family.of(model, whole, settings)}
     families["model"].require(whole, named_alone=isinstance(grid, str))
     if isinstance(against, Mapping):
@@ -88,7 +89,7 @@ def sensitivity(
     named = {_described(key): evidence for key, evidence in found.items()}
     named |= {"against": against} if isinstance(against, Evidence) else {}
     try:
-        notes = list(on_same_data(named, {})[1])
+        notes = list(require_same_data(named))
     except EvidenceError as error:
         raise IncompleteError(str(error), named) from None
     notes += families["model"].notes()
@@ -96,14 +97,17 @@ def sensitivity(
         notes.append(f"The denominator varies with {' and '.join(shared)} too.")
     dataset = _dataset(whole, over_grid("model"), None if against is None else over_grid("against"))
     if against is not None:
-        dataset["conclusion"], findings = conclusions(dataset["log_bf"], families["model"].widened)
+        rival = "the null" if isinstance(against, Mapping) else "its rival"
+        dataset["conclusion"], findings = conclusions(
+            dataset["log_bf"], families["model"].widened, rival
+        )
         dataset.attrs |= findings
     doubts = pooled_doubts(named)
     dataset.attrs |= {"notes": notes, "warnings": list(doubts), "random_seed": seed}
     dataset.attrs["versions"] = installed_versions()
     for name in families["model"].widened:
         dataset[name].attrs["long_name"] = f"Prior width of {name} (× the model's own)"
-    warn_of(doubts)
+    warn(*doubts)
     return dataset
 
 

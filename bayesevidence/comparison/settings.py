@@ -1,15 +1,13 @@
 """The options that every analysis passes on to the integration of its models."""
 
-import numbers
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesevidence.backends.job import Job
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError
 from bayesevidence.estimate import check_options, integrate
 from bayesevidence.results.evidence import Evidence
 
@@ -55,17 +53,6 @@ class Settings:
 
     def evidence(self, problem: "Problem", rng: np.random.Generator) -> Evidence:
         return integrate(problem, self.job(problem, rng), self.method)
-
-
-def check_count(name: str, value: Any, most: int) -> None:
-    if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
-        raise EvidenceError(f"`{name}` must be a whole number from 1 to {most:,}, not {value!r}.")
-
-
-def warn_of(doubts: Iterable[str]) -> None:
-    """Warn at the line that called the public function."""
-    for doubt in doubts:
-        warnings.warn(doubt, EvidenceWarning, stacklevel=3)
 
 
 def pooled_doubts(evidences: Mapping[Any, Evidence]) -> tuple[str, ...]:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesevidence.arguments import Seed, child_seeds, seed_from
 from bayesevidence.comparison.arguments import check_models
 from bayesevidence.comparison.groups import GroupComparison, group_compare
 from bayesevidence.comparison.incomplete import IncompleteError
-from bayesevidence.comparison.parallel import Seed, child_seeds, root_seed, run_jobs
-from bayesevidence.comparison.same_data import on_same_data
-from bayesevidence.comparison.settings import Settings, pooled_doubts, warn_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.comparison.parallel import run_jobs
+from bayesevidence.comparison.same_data import require_same_data
+from bayesevidence.comparison.settings import Settings, pooled_doubts
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.bayes_factor import ratio_kind
 from bayesevidence.results.display import Printable, Summary, format_error
 from bayesevidence.results.evidence import Evidence, Kind
@@ -51,7 +52,7 @@ class SubjectEvidences(Printable):
 
     def compare(self, concentration: float = 1.0) -> GroupComparison:
         """Fixed and random effects, by `group_compare`, with these errors carried through."""
-        warn_of(self.warnings)
+        warn(*self.warnings)
         return group_compare(
             self.log_evidence, mcse=self.mcse, concentration=concentration, kind=self.kind
         )
@@ -106,7 +107,7 @@ def subject_evidences(
     from bayesevidence.models.template import Template, is_model
 
     check_models(models)
-    settings, seed, subjects = Settings.of(options), root_seed(random_seed), _by_subject(data, by)
+    settings, seed, subjects = Settings.of(options), seed_from(random_seed), _by_subject(data, by)
     sources = {
         name: each if callable(each) and not is_model(each) else Template(each, settings.potentials)
         for name, each in models.items()
@@ -120,7 +121,7 @@ def subject_evidences(
     notes: dict[str, None] = {}
     for subject in subjects:
         try:
-            notes |= dict.fromkeys(on_same_data({n: found[subject, n] for n in sources}, {})[1])
+            notes |= dict.fromkeys(require_same_data({n: found[subject, n] for n in sources}))
         except EvidenceError as error:
             raise IncompleteError(f"For subject {subject!r}, {error}", found) from None
 
@@ -141,7 +142,7 @@ def subject_evidences(
         ),
         random_seed=seed,
     )
-    warn_of(result.warnings)
+    warn(*result.warnings)
     return result
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from bayesevidence.arguments import Seed, rng_from
 from bayesevidence.backends.optimum import maximum_likelihood
 from bayesevidence.criteria import inputs
-from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.inputs import Potentials
 from bayesevidence.criteria.linear_models import (
     LinearModel,
     LinearModelCheck,
@@ -16,7 +17,7 @@ from bayesevidence.criteria.linear_models import (
     linear_model,
 )
 from bayesevidence.criteria.nesting import check_nested, not_nested
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.display import Printable, Summary
 
 
@@ -98,7 +99,7 @@ def likelihood_ratio_test(
     EvidenceError
         If the models are not nested, or have latent effects.
     """
-    rng = np.random.default_rng(random_seed)
+    rng = rng_from(random_seed)
     problems = inputs.read(restricted, rng, potentials), inputs.read(full, rng, potentials)
     inputs.require_same_data(dict(zip(("restricted", "full"), problems, strict=True)))
     small, large = (maximum_likelihood(each.essential, rng) for each in problems)
@@ -110,7 +111,7 @@ def likelihood_ratio_test(
     if not assume_nested:
         with np.errstate(all="ignore"):
             doubts += check_nested(problems, (small, large), rng)
-    inputs.warn(doubts)
+    warn(*doubts)
     statistic, df = max(statistic, 0.0), large.n_parameters - small.n_parameters
     return NestedTest(
         method="Likelihood-ratio test",
@@ -177,7 +178,7 @@ def f_test(restricted: Any, full: Any, *, potentials: Potentials = None) -> Nest
             f"The full model's residuals contradict these assumptions: {', '.join(check.violated)}"
             ". The p-value may be wrong; see the result's `assumptions`.",
         )
-    inputs.warn(doubts)
+    warn(*doubts)
     return NestedTest(
         method="F test",
         statistic=float(statistic),

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesevidence.arguments import Seed, check_count, rng_from
 from bayesevidence.backends.job import Job
 from bayesevidence.criteria import inputs
 from bayesevidence.criteria.folds import make_folds
 from bayesevidence.criteria.held_out import HeldOut
-from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.inputs import Potentials
 from bayesevidence.criteria.posterior import MAX_DRAWS
 from bayesevidence.criteria.splitting import Folds, split_of, with_coefficients_integrated
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.progress import progress
 from bayesevidence.results.display import Printable, Summary, format_error
 from bayesevidence.results.fingerprint import Fingerprint
@@ -167,15 +168,15 @@ def cross_validate(
     >>> round(be.criteria.cross_validate(model, "loo").elpd, 3)
     -7.506
     """
-    inputs.check_count("draws", draws, 100, MAX_DRAWS)
-    for_folds, rng = np.random.default_rng(random_seed).spawn(2)
+    check_count("draws", draws, 100, MAX_DRAWS)
+    for_folds, rng = rng_from(random_seed).spawn(2)
     problem = inputs.read(model, rng, potentials)
     options = {"folds": folds, "groups": groups, "test": test}
     options |= {"test_size": test_size, "repeats": repeats}
     with progress(progressbar) as report:
         job = problem.job(rng, target=problem.essential, report=report)
         result = validated(problem, job, scheme, for_folds, joint, var_name, draws, **options)
-    inputs.warn(result.warnings)
+    warn(*result.warnings)
     return result
 
 

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from bayesevidence.arguments import Seed, check_count, rng_from
 from bayesevidence.backends.draws import posterior_draws
 from bayesevidence.criteria import inputs
-from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.inputs import Potentials
 from bayesevidence.criteria.posterior import CHUNK, MAX_DRAWS
 from bayesevidence.criteria.splitting import Folds, split_of
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.structure.integrand import log_sum
 
 if TYPE_CHECKING:
@@ -80,8 +81,8 @@ def psis_loo(
     """
     import arviz_stats
 
-    inputs.check_count("draws", draws, 100, MAX_DRAWS)
-    rng = np.random.default_rng(random_seed)
+    check_count("draws", draws, 100, MAX_DRAWS)
+    rng = rng_from(random_seed)
     problem = inputs.read(model, rng, potentials)
     chains, table, doubts = pointwise_draws(problem, idata, draws, var_name, rng)
     if not np.ptp(table, axis=(0, 1)).all():
@@ -100,7 +101,7 @@ def psis_loo(
             f"PSIS is unreliable for {n_bad} of {table.shape[-1]} observations, whose Pareto k is "
             f"above {result.good_k:.2f}. cross_validate(model, 'loo') refits those.",
         )
-    inputs.warn(doubts)
+    warn(*doubts)
     return result
 
 
@@ -120,11 +121,11 @@ def waic(
     model, idata, var_name, draws, potentials, random_seed
         As in `psis_loo`.
     """
-    inputs.check_count("draws", draws, 100, MAX_DRAWS)
-    rng = np.random.default_rng(random_seed)
+    check_count("draws", draws, 100, MAX_DRAWS)
+    rng = rng_from(random_seed)
     _, table, doubts = pointwise_draws(
         inputs.read(model, rng, potentials), idata, draws, var_name, rng
     )
     value, more = waic_of(table)
-    inputs.warn(doubts + more)
+    warn(*doubts, *more)
     return value

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesevidence.arguments import Seed, check_choice, check_count, rng_from
 from bayesevidence.backends.bic import penalty as bic_penalty
 from bayesevidence.backends.counting import count_observations
 from bayesevidence.backends.job import Job
 from bayesevidence.backends.optimum import Optimum, maximum_likelihood
 from bayesevidence.criteria import inputs
-from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.inputs import Potentials
 from bayesevidence.criteria.posterior import MAX_DRAWS, Posterior, posterior
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.estimate import evidence
 from bayesevidence.structure.integrand import listed
 
@@ -111,9 +112,9 @@ def summed(
     draws: int = DRAWS,
 ) -> float:
     if n_observations is not None:
-        inputs.check_count("n_observations", n_observations, 1)
-    inputs.check_count("draws", draws, 100, MAX_DRAWS)
-    rng, total = np.random.default_rng(random_seed), 0.0
+        check_count("n_observations", n_observations, 1)
+    check_count("draws", draws, 100, MAX_DRAWS)
+    rng, total = rng_from(random_seed), 0.0
     for name, each in inputs.participants(model).items():
         about = None if name is None else f"Participant {name!r}"
         try:
@@ -123,7 +124,7 @@ def summed(
             if about is None:
                 raise
             raise EvidenceError(f"{about}: {error}") from None
-        inputs.warn(doubts, about)
+        warn(*(doubt if about is None else f"{about}: {doubt}" for doubt in doubts))
         total += value
     return total
 
@@ -218,7 +219,7 @@ def dic(
         Effective posterior draws, for more than two parameters. With k effective parameters the
         plug-in form has a Monte Carlo error of at most about √(8k / draws).
     """
-    inputs.check_choice("penalty", penalty, ("plug_in", "variance"))
+    check_choice("penalty", penalty, ("plug_in", "variance"))
     return summed(lambda each: each.dic(penalty), model, potentials, random_seed, draws=draws)
 
 
@@ -266,7 +267,7 @@ def description_length(
         The step to which continuous values are recorded, such as 0.01. It adds the same to every
         model. The total is a true length only if the step is small beside the noise.
     """
-    inputs.check_choice("code", code, ("mixture", "two_part"))
+    check_choice("code", code, ("mixture", "two_part"))
     inputs.check_between("precision", precision, 0, math.inf)
 
     def bits(scorer: Scorer) -> Scored:

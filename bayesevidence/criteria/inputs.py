@@ -1,22 +1,17 @@
 """Reading and checking what users pass to the criteria."""
 
-import inspect
-import math
 import numbers
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError
 
 if TYPE_CHECKING:
     from bayesevidence.models.problem import Problem
 
 Potentials = Mapping[str, str] | None
-Seed = int | np.random.Generator | None
 
 
 def read(model: Any, rng: np.random.Generator, potentials: Potentials) -> "Problem":
@@ -36,16 +31,6 @@ def participants(model: Any) -> dict[Any, Any]:
     return models
 
 
-def warn(doubts: Iterable[str], about: Any = None) -> None:
-    """Warn at the first caller outside this package."""
-    frame, level, package = inspect.currentframe(), 1, str(Path(__file__).parents[1])
-    while frame and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    for doubt in dict.fromkeys(doubts):
-        text = doubt if about is None else f"{about}: {doubt}"
-        warnings.warn(text, EvidenceWarning, stacklevel=level)
-
-
 def require_same_data(problems: Mapping[Any, "Problem"]) -> None:
     seen = [(name, data) for name, each in problems.items() if (data := each.fingerprint)]
     for name, data in seen[1:]:
@@ -55,19 +40,6 @@ def require_same_data(problems: Mapping[Any, "Problem"]) -> None:
                 "compared. Give both the same rows of the same untransformed response, and either "
                 "a discrete likelihood to both or a continuous one to both."
             )
-
-
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise EvidenceError(f"`{name}` must be one of {', '.join(choices)}, not {value!r}.")
-
-
-def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise EvidenceError(f"`{name}` must be a whole number, not {value!r}.")
-    if not least <= int(value) <= most:
-        wanted = f"at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise EvidenceError(f"`{name}` must be {wanted}, not {value}.")
 
 
 def check_between(name: str, value: Any, low: float, high: float) -> None:

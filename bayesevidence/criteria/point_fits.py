@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesevidence.arguments import Seed, rng_from
 from bayesevidence.backends import optimum as optima
 from bayesevidence.backends import peaks
 from bayesevidence.backends.counting import count_observations
 from bayesevidence.backends.optimum import Optimum
-from bayesevidence.criteria.inputs import Potentials, Seed, read, warn
+from bayesevidence.criteria.inputs import Potentials, read
+from bayesevidence.errors import warn
 from bayesevidence.graph.expr import concat
 from bayesevidence.results.display import Printable, Summary
 from bayesevidence.structure.integrand import Integrand
@@ -132,7 +134,7 @@ def maximum_likelihood(
     >>> round(float(fit.estimates["p"]), 4)
     0.7
     """
-    rng = np.random.default_rng(random_seed)
+    rng = rng_from(random_seed)
     problem = read(model, rng, potentials)
     return described(
         problem, optima.maximum_likelihood(problem.essential, rng), "maximum likelihood"
@@ -157,7 +159,7 @@ def maximum_a_posteriori(
     PointFit
         Standard errors describe the curvature of the log posterior.
     """
-    rng = np.random.default_rng(random_seed)
+    rng = rng_from(random_seed)
     problem = read(model, rng, potentials)
     return described(
         problem, optima.maximum_posterior(problem.essential, rng), "maximum a posteriori"
@@ -179,7 +181,7 @@ def described(problem: "Problem", optimum: Optimum, method: str) -> PointFit:
         for each in target.variables
         if method == "maximum a posteriori"
     }
-    warn(optimum.warnings)
+    warn(*optimum.warnings)
     return PointFit(
         method=method,
         estimates={name: value[0] for name, value in values(point).items()},

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from bayesevidence.arguments import Seed, check_choice, seed_from
 from bayesevidence.backends.counting import count_observations
 from bayesevidence.comparison.arguments import check_models, model_and_fit
 from bayesevidence.criteria import inputs
 from bayesevidence.criteria.cross_validation import validated
 from bayesevidence.criteria.importance_scores import DRAWS, pointwise_draws, waic_of
 from bayesevidence.criteria.information import Scored, Scorer
-from bayesevidence.criteria.inputs import Potentials, Seed
-from bayesevidence.errors import EvidenceError
-from bayesevidence.estimate import integrate, seed_from
+from bayesevidence.criteria.inputs import Potentials
+from bayesevidence.errors import EvidenceError, warn
+from bayesevidence.estimate import integrate
 from bayesevidence.progress import progress
 from bayesevidence.results import display
 
@@ -39,7 +40,7 @@ class CriteriaTable(pd.DataFrame):
 
     Lower is better: "evidence" is -2 log evidence, and "loo" is -2 elpd. A criterion that is
     undefined for a model is NaN. ``attrs["notes"]`` says why, and ``attrs["warnings"]`` lists
-    doubts. ``CriteriaTable(frame)`` restores one that was sliced or loaded.
+    doubts. ``CriteriaTable(frame)`` restores one that was sliced.
     """
 
     @property
@@ -91,7 +92,7 @@ class CriteriaTable(pd.DataFrame):
         return pd.DataFrame(self).round(2).to_string() + display.paragraphs_text(self._footer())
 
     def _repr_html_(self) -> str:
-        table = pd.DataFrame(self).round(2).to_html(border=0)
+        table = display.table_html(pd.DataFrame(self).round(2))
         return display.notebook_html(table + display.paragraphs_html(self._footer()))
 
 
@@ -134,7 +135,7 @@ def compare_criteria(
     check_models(models)
     criteria = list(dict.fromkeys([criteria] if isinstance(criteria, str) else criteria))
     for each in criteria or [""]:
-        inputs.check_choice("criteria", each, list(LABELS))
+        check_choice("criterion", each, LABELS)
     seed = seed_from(random_seed)
     rng = np.random.default_rng(seed)
     problems = {
@@ -169,7 +170,7 @@ def compare_criteria(
                 values.iloc[row, values.columns.get_loc(criterion)] = value
                 doubts += [f"{name}: {each}" for each in found]
             notes += [f"{name} lacks {spoken(which)}. {why}" for why, which in failures.items()]
-    inputs.warn(doubts)
+    warn(*doubts)
     table = CriteriaTable(values)
     table.attrs = {"notes": notes, "warnings": list(dict.fromkeys(doubts)), "random_seed": seed}
     return table

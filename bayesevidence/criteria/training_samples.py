@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesevidence.arguments import Seed, check_count, seed_from
 from bayesevidence.backends import auto
 from bayesevidence.backends.counting import count_observations
 from bayesevidence.backends.job import Job
 from bayesevidence.criteria import inputs
 from bayesevidence.criteria.folds import chosen_rows
-from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.inputs import Potentials
 from bayesevidence.criteria.propriety import require_proper
 from bayesevidence.criteria.splitting import held_out_variables, split_of
-from bayesevidence.errors import EvidenceError
-from bayesevidence.estimate import check_options, seed_from
+from bayesevidence.errors import EvidenceError, warn
+from bayesevidence.estimate import check_options
 from bayesevidence.results.bayes_factor import BayesFactor, ratio_kind
 from bayesevidence.target import Target
 
@@ -80,7 +81,7 @@ def trained_ratio(
             f"`{argument}`. {each}"
             for each in part.warnings
         ]
-    inputs.warn(doubts)
+    warn(*doubts)
     numerator, denominator = values
     fields["diagnostics"] |= {"log_trained_evidence": values}
     return BayesFactor(
@@ -196,7 +197,7 @@ def partial_bayes_factor(
     n = require_same_order(problems, [each.n_rows for each in splits.values()])
     training = minimal_size(problems, n, "training") if training is None else training
     if not np.ndim(training):
-        inputs.check_count("training", training, 1, n - 1)
+        check_count("training", training, 1, n - 1)
         training = np.arange(training)
     rows = chosen_rows("training", training, n)
     trained = {

@@ -1,20 +1,22 @@
 """Empirical Bayes: maximise the evidence over hyperparameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bayesevidence.arguments import Seed, check_count, rng_from
 from bayesevidence.backends import auto, peaks
 from bayesevidence.backends.job import Job
 from bayesevidence.backends.peaks import Peak
 from bayesevidence.criteria import inputs
 from bayesevidence.criteria.hyperparameters import GivenHyperparameters
-from bayesevidence.criteria.inputs import Potentials, Seed
+from bayesevidence.criteria.inputs import Potentials
 from bayesevidence.criteria.point_fits import by_element
-from bayesevidence.errors import EvidenceError
+from bayesevidence.criteria.surface import SavedSurface, Surface, in_order_of
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.display import Printable, Summary, format_estimate
 from bayesevidence.structure.integrand import SECOND, Integrand, listed
 from bayesevidence.structure.modes import starting_points
@@ -53,7 +55,7 @@ class EmpiricalBayes(Printable):
     maximum: float
     mcse: float
     optima: pd.DataFrame
-    surface: Callable[[Sequence[int], int], tuple[list[np.ndarray], np.ndarray]]
+    surface: Surface | SavedSurface
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -110,8 +112,8 @@ def empirical_bayes(
     0.8333
     """
     if restarts is not None:
-        inputs.check_count("restarts", restarts, 1, MAX_RESTARTS)
-    rng = np.random.default_rng(random_seed)
+        check_count("restarts", restarts, 1, MAX_RESTARTS)
+    rng = rng_from(random_seed)
     problem = inputs.read(model, rng, potentials)
     names = hyperparameter_names(problem, over)
     whole = peaks.without_priors(problem.essential, set(names), jacobians_only=hyperprior)
@@ -159,14 +161,14 @@ def empirical_bayes(
         notes.append("The maximum is on the edge of the range, or on a plateau.")
     if rivals := np.count_nonzero(heights[1:] > heights[0] - 3):
         notes.append(f"Other optima within 3 nats of the best: {rivals}. See `optima`.")
-    inputs.warn(doubts)
+    warn(*doubts)
     return EmpiricalBayes(
         method="type-II MAP" if hyperprior else "type-II maximum likelihood",
         estimates={name: each[0] for name, each in values.items()},
         maximum=float(check.log_evidence),
         mcse=float(check.mcse),
         optima=optima,
-        surface=lambda axes, n: surface(objective, chosen, names, reached, axes, n),
+        surface=Surface(objective, chosen, names, reached),
         warnings=tuple(doubts),
         notes=tuple(notes),
     )
@@ -193,10 +195,6 @@ def hyperparameter_names(problem: "Problem", over: Any) -> list[str]:
             "effects out of it, so that they are integrated."
         )
     return list(dict.fromkeys(map(str, names)))
-
-
-def in_order_of(names: list[str], values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: values[name] for name in names}
 
 
 def conditional(problem: "Problem", names: list[str], hyperprior: bool) -> Target:
@@ -233,29 +231,3 @@ def search(
         if peak.rounded or not any(abs(peak.value - other.value) < 0.02 for other in kept):
             kept.append(peak)
     return kept
-
-
-def surface(
-    objective: Integrand,
-    chosen: Target,
-    names: list[str],
-    found: list[Peak],
-    axes: Sequence[int],
-    n: int,
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """The objective on a grid around the optima, with other hyperparameters at their best."""
-    if any(each.input.size != each.value.size for each in chosen.variables):
-        raise EvidenceError("A simplex or other constrained array has no axes to plot along.")
-    own = in_order_of(names, {each.name: each.coordinates for each in chosen.variables})
-    axes = list(np.searchsorted(chosen.coordinates, np.concatenate(list(own.values())))[list(axes)])
-    near = [peak for peak in found if peak.rounded and peak.value > found[0].value - 10]
-    centres = np.array([peak.point for peak in near] or [objective.start])
-    reach = 4.5 * np.array([np.linalg.norm(peak.frame, axis=1) for peak in near] or [[1.0]])
-    logged = np.concatenate([[bool(v.transform)] * v.input.size for v in chosen.variables])
-    reach = np.where(logged, np.minimum(reach, 4.0), reach)
-    ticks = np.linspace((centres - reach).min(0), (centres + reach).max(0), n)
-    grid = np.tile(found[0].point, (n ** len(axes), 1))
-    grid[:, axes] = np.stack(np.meshgrid(*ticks.T[list(axes)]), -1).reshape(-1, len(axes))
-    values = chosen.constrain(objective.embed(ticks)).values()
-    own_scale = np.hstack([each.reshape(n, -1) for each in values])
-    return list(own_scale.T[list(axes)]), objective(grid).reshape((n,) * len(axes))

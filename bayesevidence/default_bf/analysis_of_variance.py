@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesevidence.comparison.parallel import root_seed
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.default_bf import formulas, inputs
 from bayesevidence.default_bf.anova_design import AnovaDesign, anova_design
 from bayesevidence.default_bf.model_space import model_space
 from bayesevidence.default_bf.variable_selection import SCALES as COVARIATE_SCALES
 from bayesevidence.default_bf.variance_components import Reduced, conditional_log_bf
 from bayesevidence.default_bf.variance_integral import integrate
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.table import ComparisonTable
 
 SCALES = {"medium": 0.5, "wide": 0.5**0.5, "ultrawide": 1.0, "nuisance": 1.0}
@@ -33,8 +33,8 @@ def anova(
     scale_random: float | str = 1.0,
     scale_covariates: float | str = 2**0.5 / 4,
     model_prior: str | tuple[float, float] = "uniform",
-    tolerance: float = 0.001,
-    random_seed: Any = None,
+    target_error: float = 0.001,
+    random_seed: Seed = None,
 ) -> ComparisonTable:
     """Compare the models of a factorial, repeated-measures or ANCOVA design, balanced or not.
 
@@ -61,7 +61,7 @@ def anova(
         The prior scales of fixed factors, random factors and covariates.
     model_prior : {"uniform", "beta-binomial"} or (a, b)
         As for `regression`.
-    tolerance : float
+    target_error : float
         The standard error to aim for in each model, in nats.
     random_seed : int or Generator, optional
 
@@ -79,7 +79,7 @@ def anova(
             ("scale_covariates", scale_covariates, COVARIATE_SCALES),
         ]
     ]
-    tolerance = inputs.number(tolerance, "tolerance", above=0)
+    target_error = inputs.number(target_error, "target_error", above=0)
     groups = list(dict.fromkeys(formulas.as_list(random)))
     dataset = formulas.read(formula, data, groups=groups, numeral_levels=True)
     design = anova_design(dataset, groups, random_slopes)
@@ -93,7 +93,7 @@ def anova(
             f"These terms make more than {MAX_MODELS:,} models. Drop high-order interactions, as "
             "in '(a + b + c)**2', or keep some terms in every model with always=."
         )
-    seed = root_seed(random_seed)
+    seed = seed_from(random_seed)
     members, rng = space.members(branches), np.random.default_rng(seed)
     log_bf, mcse = np.zeros((2, len(members)))
     # The full model goes first, so that a perfect fit is refused at once.
@@ -103,10 +103,10 @@ def anova(
             reduced, x_term, z_term, g_scales = _model(design, present.astype(bool), *scales)
             _check_noise(reduced, dataset.response_name, np.array(space.names)[members[row]])
             conditional = conditional_log_bf(reduced, x_term, z_term)
-            log_bf[row], mcse[row] = integrate(conditional, g_scales, tolerance, rng)
-    doubtful = mcse > max(DOUBTFUL_MCSE, tolerance)
+            log_bf[row], mcse[row] = integrate(conditional, g_scales, target_error, rng)
+    doubtful = mcse > max(DOUBTFUL_MCSE, target_error)
     if doubtful.any():
-        inputs.warn(
+        warn(
             f"{doubtful.sum()} models have standard errors of up to {mcse.max():.2g} nats. "
             "Simplify the design, or report the errors with the Bayes factors."
         )

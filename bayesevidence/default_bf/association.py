@@ -1,7 +1,6 @@
 """The Bayes factor for Pearson's correlation (Ly, Verhagen and Wagenmakers 2016)."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,7 +64,7 @@ def correlation(
         )
     result = correlation_from_stats(r, len(data), scale=scale, alternative=alternative, null=null)
     assert isinstance(result.test, Correlation)
-    return replace(result, notes=notes, history=partial(_history, result.test, data))
+    return replace(result, notes=notes, history=_CorrelationHistory(result.test, data))
 
 
 def correlation_from_stats(
@@ -98,12 +97,19 @@ def correlation_from_stats(
     )
 
 
-def _history(test: Correlation, data: np.ndarray) -> tuple[np.ndarray, Correlation]:
-    x, y = (data - data[0]).T
-    n = np.arange(1, len(x) + 1)
-    xx, yy, xy = (
-        np.cumsum(a * b) - np.cumsum(a) * np.cumsum(b) / n for a, b in [(x, x), (y, y), (x, y)]
-    )
-    defined = (n >= 3) & (xy**2 < LARGEST_R**2 * xx * yy)
-    r = xy[defined] / np.sqrt((xx * yy)[defined])
-    return n[defined], replace(test, r=r, n=n[defined].astype(float))
+@dataclass(frozen=True, eq=False)
+class _CorrelationHistory:
+    """The correlation test after each pair."""
+
+    test: Correlation
+    data: np.ndarray
+
+    def __call__(self) -> tuple[np.ndarray, Correlation]:
+        x, y = (self.data - self.data[0]).T
+        n = np.arange(1, len(x) + 1)
+        xx, yy, xy = (
+            np.cumsum(a * b) - np.cumsum(a) * np.cumsum(b) / n for a, b in [(x, x), (y, y), (x, y)]
+        )
+        defined = (n >= 3) & (xy**2 < LARGEST_R**2 * xx * yy)
+        r = xy[defined] / np.sqrt((xx * yy)[defined])
+        return n[defined], replace(self.test, r=r, n=n[defined].astype(float))

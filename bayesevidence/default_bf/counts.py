@@ -7,12 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import gammaln, logsumexp
 
+from bayesevidence.arguments import check_choice
 from bayesevidence.default_bf import inputs
 from bayesevidence.default_bf.effect_models import Proportion
 from bayesevidence.default_bf.effect_result import EffectBayesFactor, effect_result, shown
 from bayesevidence.default_bf.effects import Interval
 from bayesevidence.default_bf.hypotheses import hypotheses
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.bayes_factor import BayesFactor
 
 SCALES = {"medium": 0.5, "wide": 0.5**0.5, "ultrawide": 1.0}
@@ -95,7 +96,7 @@ def contingency(
     BayesFactor
         Association against independence.
     """
-    inputs.check_choice(sampling, "sampling", PLANS)
+    check_choice("sampling", sampling, PLANS)
     a = inputs.number(concentration, "concentration")
     if a < 1:
         raise EvidenceError(f"concentration must be at least 1, but is {a:g}.")
@@ -107,7 +108,7 @@ def contingency(
     else:
         log_bf = _total_fixed(counts, a) + (_total(counts, a) if sampling == "poisson" else 0)
     for doubt in doubts:
-        inputs.warn(doubt)
+        warn(doubt)
     return BayesFactor(
         log_bf=float(log_bf),
         mcse=0.0,

@@ -15,7 +15,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from bayesevidence.default_bf import inputs
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 
 MAX_COLUMNS = 2000
 _QUOTED_NAME = re.compile(r"`([^`]*)`")
@@ -246,7 +246,7 @@ def _checked(column: pd.Series, name: str, as_levels: bool, *, is_group: bool) -
         )
     counts = text.value_counts()
     if not is_group and counts.min() == 1 and counts.median() >= 5:
-        inputs.warn(
+        warn(
             f"Column {name!r} has the level {counts.idxmin()!r} in one row only. Correct it if "
             "it is a slip, or use .astype('category') to confirm it."
         )

@@ -1,34 +1,16 @@
 """Turn what users pass into clean numbers, or say which argument or column is at fault."""
 
-import inspect
-import warnings
-from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.arguments import check_choice
+from bayesevidence.errors import EvidenceError, warn
 
 # Spread below this share of the values' size is rounding error.
 ROUNDING = 1e-13
 MAX_STATISTIC = 1e12
-
-
-def warn(message: str) -> None:
-    """Warn, pointing at the first frame outside this package."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, EvidenceWarning, stacklevel=level)
-
-
-def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
-    """Refuse anything but one of `choices`."""
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise EvidenceError(f"Unknown {name} {value!r}. Choose from: {listed}.")
 
 
 def blanks_as_missing(column: pd.Series) -> pd.Series:
@@ -157,7 +139,7 @@ def number(value: Any, name: str, **limits: Any) -> float:
 def prior_scale(value: Any, named: dict[str, float], name: str = "scale") -> np.ndarray:
     """A prior's scale, from numbers or from one of BayesFactor's names for them."""
     if isinstance(value, str):
-        check_choice(value, name, named)
+        check_choice(name, value, named)
         value = named[value]
     return numbers(value, name, above=1e-8, below=1e8)
 

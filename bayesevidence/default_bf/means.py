@@ -1,7 +1,6 @@
 """Bayes factor t-tests (Rouder et al. 2009; Gronau, Ly and Wagenmakers 2020)."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,7 @@ def ttest(
         f"{design} t-test, {prior}",
         {"t": t, "df": df, "n": np.sum(sizes)},
         notes=notes,
-        history=partial(_history, test, groups),
+        history=_MeansHistory(test, groups),
     )
 
 
@@ -220,20 +219,27 @@ def _test(
     return test, f"δ ~ {family}{shown(location)}, {shown(scale)})"
 
 
-def _history(
-    test: StandardisedMean, groups: list[np.ndarray]
-) -> tuple[np.ndarray, StandardisedMean]:
-    turns = np.concatenate([np.arange(len(group)) / len(group) for group in groups])
-    source = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    arrivals = source[np.argsort(turns, kind="stable")]
-    counts = [np.cumsum(arrivals == index)[len(groups) :] for index in range(len(groups))]
-    means, squares = [], np.zeros(len(counts[0]))
-    for group, count in zip(groups, counts, strict=True):
-        shifted = group - group[0]
-        total = np.cumsum(shifted)[count - 1]
-        means.append(group[0] + total / count)
-        squares += np.cumsum(shifted**2)[count - 1] - total**2 / count
-    varied = squares > inputs.ROUNDING**2
-    df, size = _design(*(count[varied] for count in counts))
-    t = (means[0] - sum(means[1:]))[varied] * np.sqrt(size * df / squares[varied])
-    return np.sum(counts, axis=0)[varied], replace(test, t=t, df=df, size=size)
+@dataclass(frozen=True, eq=False)
+class _MeansHistory:
+    """The t-test after each observation."""
+
+    test: StandardisedMean
+    groups: list[np.ndarray]
+
+    def __call__(self) -> tuple[np.ndarray, StandardisedMean]:
+        turns = np.concatenate([np.arange(len(group)) / len(group) for group in self.groups])
+        source = np.repeat(np.arange(len(self.groups)), [len(group) for group in self.groups])
+        arrivals = source[np.argsort(turns, kind="stable")]
+        counts = [
+            np.cumsum(arrivals == index)[len(self.groups) :] for index in range(len(self.groups))
+        ]
+        means, squares = [], np.zeros(len(counts[0]))
+        for group, count in zip(self.groups, counts, strict=True):
+            shifted = group - group[0]
+            total = np.cumsum(shifted)[count - 1]
+            means.append(group[0] + total / count)
+            squares += np.cumsum(shifted**2)[count - 1] - total**2 / count
+        varied = squares > inputs.ROUNDING**2
+        df, size = _design(*(count[varied] for count in counts))
+        t = (means[0] - sum(means[1:]))[varied] * np.sqrt(size * df / squares[varied])
+        return np.sum(counts, axis=0)[varied], replace(self.test, t=t, df=df, size=size)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaln
 
+from bayesevidence.arguments import check_choice
 from bayesevidence.default_bf import inputs
 from bayesevidence.errors import EvidenceError
 from bayesevidence.results.table import ComparisonTable, comparison_table
@@ -129,7 +130,7 @@ def model_space(
 
 def _beta(model_prior: Any) -> tuple[float, float] | None:
     if isinstance(model_prior, str):
-        inputs.check_choice(model_prior, "model_prior", ("uniform", "beta-binomial"))
+        check_choice("model_prior", model_prior, ("uniform", "beta-binomial"))
         return None if model_prior == "uniform" else (1.0, 1.0)
     parameters = inputs.numbers(model_prior, "model_prior", above=0)
     if parameters.shape != (2,):

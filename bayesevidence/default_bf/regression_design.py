@@ -1,6 +1,7 @@
 """A regression's columns, checked and factorised, and the same columns for new rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from math import prod
 from typing import Any
@@ -11,6 +12,7 @@ from formulaic import ModelSpec
 from formulaic.parser.types import Factor, Term
 
 from bayesevidence.default_bf import formulas, inputs
+from bayesevidence.default_bf.saved_terms import check_plain
 from bayesevidence.errors import EvidenceError
 
 # A unit-length column this close to the span of others lies in it.
@@ -26,8 +28,17 @@ class RegressionDesign:
     mean: np.ndarray
     length: np.ndarray
     widths: np.ndarray
-    spec: ModelSpec
+    names: tuple[str, ...]
+    terms: tuple[tuple[tuple[str, str], ...], ...]  # Each factor's text, and how it is evaluated.
     frame: pd.DataFrame
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        """How to make the columns. Only a design that was loaded from a file has to rebuild it."""
+        terms = [Term([Factor(text, eval_method=how) for text, how in each]) for each in self.terms]
+        for factor in (factor for term in terms for factor in term.factors):
+            check_plain(factor, self.frame)
+        return formulas.model_matrix([_INTERCEPT, *terms], self.frame).model_spec
 
     def rows(self, data: Any) -> pd.DataFrame:
         """The standardised columns of X for new data."""
@@ -79,7 +90,10 @@ def regression_design(data: formulas.Dataset) -> RegressionDesign:
             f"{_combination(triangle, names, len(names))}, which leaves no noise to judge "
             "effects against. Remove any predictor that was computed from the response."
         )
-    return RegressionDesign(triangle, mean, length, widths, spec, data.frame)
+    terms = tuple(tuple((f.expr, f.eval_method.value) for f in term.factors) for term in data.terms)
+    design = RegressionDesign(triangle, mean, length, widths, spec.column_names, terms, data.frame)
+    vars(design)["spec"] = spec
+    return design
 
 
 def independent_columns(

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from bayesevidence.comparison.parallel import root_seed
+from bayesevidence.arguments import Seed, check_choice, seed_from
 from bayesevidence.default_bf import formulas, inputs, subsets
 from bayesevidence.default_bf.g_prior import GPrior
 from bayesevidence.default_bf.model_search import DOUBTFUL_MCSE, search, searched_inclusion
 from bayesevidence.default_bf.model_space import ModelSpace, model_space
 from bayesevidence.default_bf.regression_design import RegressionDesign, regression_design
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.table import ComparisonTable
 
 SCALES = {"medium": 2**0.5 / 4, "wide": 0.5, "ultrawide": 0.5**0.5}
@@ -81,7 +81,7 @@ class RegressionTable(ComparisonTable):
                 "sd": [origin["sd"], *(np.sqrt(variance) * unit)],
                 "probability": [1.0, *np.repeat(self._average.probability, design.widths)],
             },
-            index=pd.Index(design.spec.column_names, name="coefficient").str.strip(),
+            index=pd.Index(design.names, name="coefficient").str.strip(),
         )
 
     def predict(self, data: Any = None) -> pd.DataFrame:
@@ -123,7 +123,7 @@ def regression(
     always: str | Sequence[str] | None = None,
     method: str = "auto",
     draws: int = 1_000_000,
-    random_seed: Any = None,
+    random_seed: Seed = None,
 ) -> RegressionTable:
     """Compare the linear models made from every subset of the formula's terms.
 
@@ -160,7 +160,7 @@ def regression(
     RegressionTable
         Best first. Pass it to `inclusion`, or call its `coefficients` and `predict`.
     """
-    inputs.check_choice(method, "method", MAX_MODELS)
+    check_choice("method", method, MAX_MODELS)
     draws = int(inputs.number(draws, "draws", above=9999, below=1e8, whole=True))
     dataset = formulas.read(formula, data)
     if len(dataset.terms) > MAX_TERMS:
@@ -179,7 +179,7 @@ def regression(
             f"These {len(space.names)} terms make too many models to enumerate. Use method='mcmc'."
         )
     else:
-        seed = root_seed(random_seed)
+        seed = seed_from(random_seed)
         table = _search(design, space, g_prior, label, draws, np.random.default_rng(seed))
         table.random_seed = seed
     table.notes = (*dataset.notes, *table.notes)
@@ -188,7 +188,7 @@ def regression(
 
 def _g_prior(prior: str, n: int, given: dict[str, Any]) -> tuple[GPrior, str]:
     parameters = {"jzs": "scale", "g": "g", "hyper-g": "a"}
-    inputs.check_choice(prior, "prior", parameters)
+    check_choice("prior", prior, parameters)
     value = given.pop(parameters[prior])
     for name in (name for name, unused in given.items() if unused is not None):
         raise EvidenceError(f"prior={prior!r} takes {parameters[prior]}=, not {name}=.")
@@ -267,7 +267,7 @@ def _search(
         f"probabilities have standard errors up to {found.mcse.max():.2g}.",
     )
     if doubtful:
-        inputs.warn(
+        warn(
             f"The chains disagree on the inclusion of {space.names[found.mcse.argmax()]!r} "
             f"(standard error {found.mcse.max():.2g}). Raise draws, or remove terms."
         )

@@ -42,7 +42,7 @@ class _Slice:
 
 
 def integrate(
-    log_bf: LogDensity, scales: np.ndarray, tolerance: float, rng: np.random.Generator
+    log_bf: LogDensity, scales: np.ndarray, target_error: float, rng: np.random.Generator
 ) -> tuple[float, float]:
     """log E BF(g) for independent g ~ InvGamma(1/2, scales² / 2), and its standard error.
 
@@ -77,7 +77,7 @@ def integrate(
         log_mean = logsumexp(log_sums) - np.log(REPLICATES)
         # Doubling at best halves the error; a larger fall is luck, and no reason to stop.
         mcse = max(np.exp(log_sums - log_mean).std(ddof=1) / np.sqrt(REPLICATES), mcse / 2)
-        if mcse <= tolerance or used >= MAX_POINTS:
+        if mcse <= target_error or used >= MAX_POINTS:
             return float(log_mean - np.log(used) + np.linalg.slogdet(axes)[1]), float(mcse)
 
 

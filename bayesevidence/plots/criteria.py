@@ -88,7 +88,7 @@ def plot_empirical_bayes(
     if not (0 < len(set(names)) == len(names) <= 2 and set(names) <= set(known)):
         raise EvidenceError(f"`names` must be one or two of {known}, not {names}.")
     flat = len(names) == 1
-    ticks, heights = result.surface([known.index(name) for name in names], 150 if flat else 50)
+    ticks, heights = result.surface([known.index(name) for name in names])
     logs = [bool(each.min() > 0 and each.max() > 10 * each.min()) for each in ticks]
     canvas = Canvas(backend, visuals, size=(8, 4.5), **pc_kwargs)
     label = "Log evidence" + " + log hyperprior" * result.method.endswith("MAP") + " (nats)"

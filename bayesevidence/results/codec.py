@@ -1,7 +1,7 @@
 """Results as a JSON tree plus numeric arrays, and back.
 
 A node is a JSON scalar, or ``[tag, *parts]``. Nothing is pickled, and the only classes that a
-tree can name are this package's tables, dataclasses and named tuples.
+tree can name are this package's results and records, and ArviZ's `ELPDData`.
 """
 
 import dataclasses
@@ -15,7 +15,6 @@ import pandas as pd
 import xarray as xr
 
 from bayesevidence.errors import EvidenceError
-from bayesevidence.results.table import ComparisonTable
 
 OWN_MODULE = re.compile(r"bayesevidence(\.[a-z][a-z0-9_]*)+")
 
@@ -26,14 +25,14 @@ class _NotSavedError(EvidenceError, AttributeError):
 
 @dataclasses.dataclass(frozen=True)
 class NotSaved:
-    """Stands in a loaded result for a field that held code: a function or a formula."""
+    """Stands in a loaded result for a field that held code: a function or a model."""
 
     field: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _NotSavedError(
             f"This needs the result's {self.field!r}, which is code, and saved files hold none. "
-            "Compute the result again, or save what you need from it, such as its predictions."
+            "Compute the result again, or save what you need from it, such as its draws."
         )
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -46,7 +45,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "result") -> A
     """The tree for a value. Its numeric arrays go into `arrays`, named after their fields."""
     if isinstance(value, np.ndarray | np.generic):
         return _encode_array(value, arrays, name)
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or (isinstance(value, bool | int | float | str) and not _is_own(type(value))):
         return value
     if isinstance(value, Mapping) and not _is_xarray(value):
         pairs = ([encode(k, arrays), encode(v, arrays, str(k))] for k, v in value.items())
@@ -96,19 +95,22 @@ def _encode_array(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
 def _describe(value: Any) -> tuple | None:
     """A tag in BUILDERS, and the arguments from which that builder remakes the value."""
     cls = type(value)
-    if _is_own(cls) and not isinstance(value, ComparisonTable):
-        names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
-        return "result", cls.__module__, cls.__name__, {n: _field(value, n) for n in names}
+    own = next((base for base in cls.__mro__ if _is_own(base)), None)
+    if own and isinstance(value, pd.DataFrame):
+        metadata = {n: getattr(value, n) for n in value._metadata if hasattr(value, n)}
+        return "table", own.__module__, own.__name__, _plain(value), metadata
+    if own is cls and isinstance(value, str):
+        return "text", cls.__module__, cls.__name__, str(value), vars(value)
+    if own is cls:
+        return "result", cls.__module__, cls.__name__, _fields(value)
+    if cls.__module__.startswith("arviz_stats.") and cls.__name__.startswith("ELPDData"):
+        return "elpd", cls.__name__, _fields(value)
     for container in (tuple, list, set, frozenset):
         if isinstance(value, container):
             return container.__name__, *value
     match value:
         case complex():
             return "complex", value.real, value.imag
-        case ComparisonTable():
-            own = next(base for base in cls.__mro__ if _is_own(base))
-            metadata = {n: getattr(value, n) for n in value._metadata if hasattr(value, n)}
-            return "table", own.__module__, own.__name__, pd.DataFrame(value), metadata
         case pd.DataFrame():
             columns = {
                 (i, label): _values(column) for i, (label, column) in enumerate(value.items())
@@ -145,9 +147,23 @@ def _describe(value: Any) -> tuple | None:
     return None
 
 
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    frame = pd.DataFrame(table)
+    frame.attrs = table.attrs
+    return frame
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    cls = type(record)
+    names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
+    return {name: _field(record, name) for name in names}
+
+
 def _field(result: Any, name: str) -> Any:
     value = getattr(result, name)
-    is_code = callable(value) or type(value).__module__.startswith(("formulaic", "pymc"))
+    if hasattr(type(value), "tabulated"):  # A function whose values can stand in for it.
+        return value.tabulated()
+    is_code = callable(value) or type(value).__module__.startswith("pymc")
     return NotSaved(name) if is_code and not _is_own(type(value)) else value
 
 
@@ -159,7 +175,7 @@ def _is_own(cls: Any) -> bool:
     if not isinstance(cls, type) or not OWN_MODULE.fullmatch(cls.__module__):
         return False
     is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
-    return is_record or issubclass(cls, ComparisonTable)
+    return is_record or issubclass(cls, pd.DataFrame | str)
 
 
 def _own_class(module: str, name: str) -> Any:
@@ -179,6 +195,18 @@ def _table(module: str, name: str, frame: pd.DataFrame, metadata: dict[str, Any]
     for attribute in metadata.keys() & table._metadata:
         setattr(table, attribute, metadata[attribute])
     return table
+
+
+def _text(module: str, name: str, content: str, attributes: dict[str, Any]) -> Any:
+    text = _own_class(module, name)(content)
+    vars(text).update(attributes)
+    return text
+
+
+def _elpd(name: str, fields: dict[str, Any]) -> Any:
+    if not re.fullmatch("ELPDData[A-Za-z]*", name):
+        raise TypeError(f"{name} is not one of ArviZ's results")
+    return getattr(import_module("arviz_stats.utils"), name)(**fields)
 
 
 def _frame(values: dict, index: pd.Index, columns: pd.Index, attrs: dict) -> pd.DataFrame:
@@ -211,6 +239,8 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "masked": np.ma.masked_array,
     "result": lambda module, name, fields: _own_class(module, name)(**fields),
     "table": _table,
+    "text": _text,
+    "elpd": _elpd,
     "frame": _frame,
     "series": _series,
     "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),

@@ -1,10 +1,12 @@
 """Numbers and results as terminal text and as HTML."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,8 @@ KIND_WORDS = {
     "approximation": "approximation, bias unknown",
     "lower_bound": "lower bound",
 }
+# Browsers break lines after a hyphen, even the one in 4e-15.
+_SMALL_NUMBER = re.compile(r"-?\b\d+(\.\d+)?e-\d+")
 
 
 def format_exp(log_value: float, digits: int = 4) -> str:
@@ -40,7 +44,7 @@ def format_estimate(value: float, mcse: float, kind: str = "estimate") -> str:
     return f"{mark}{value:.{decimals}f} ± {error}"
 
 
-def remarks(warnings: Iterable[str], notes: Iterable[str]) -> list[str]:
+def remarks(warnings: Iterable[str], notes: Iterable[str] = ()) -> list[str]:
     """Warnings, then notes, each marked as such."""
     return [f"Warning: {text}" for text in warnings] + [f"Note: {text}" for text in notes]
 
@@ -50,14 +54,38 @@ def paragraphs_text(paragraphs: Iterable[str]) -> str:
     return "".join("\n" + textwrap.fill(text, 100, subsequent_indent="  ") for text in paragraphs)
 
 
+def prose(*paragraphs: str) -> str:
+    """A result that is told in sentences, wrapped for a terminal."""
+    return paragraphs_text(paragraphs).removeprefix("\n")
+
+
+def text_html(text: str) -> str:
+    """Text as escaped HTML, with each number kept on one line."""
+    return _SMALL_NUMBER.sub(r'<span style="white-space:nowrap">\g<0></span>', escape(text))
+
+
+def table_html(frame: Any, **options: Any) -> str:
+    """A DataFrame as HTML that scrolls sideways rather than break a cell across lines."""
+    table = frame.to_html(border=0, **options).replace("<td>", '<td style="white-space:nowrap">')
+    return f'<div style="overflow-x:auto">{table}</div>'
+
+
 def paragraphs_html(paragraphs: Iterable[str]) -> str:
     """Paragraphs as escaped HTML."""
-    return "".join(f'<p style="margin:0.3em 0">{escape(text)}</p>' for text in paragraphs)
+    return "".join(f'<p style="margin:0.3em 0">{text_html(text)}</p>' for text in paragraphs)
 
 
 def notebook_html(body: str) -> str:
     """Wrap HTML so that MathJax leaves dollar signs alone. Colours come from the theme."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _value_html(value: str) -> str:
+    if "\n" not in value:
+        return text_html(value)
+    # Several lines are columns, aligned by spaces.
+    style = "white-space:pre;font-family:monospace;overflow-x:auto"
+    return f'<div style="{style}">{escape(value)}</div>'
 
 
 @dataclass(frozen=True)
@@ -93,7 +121,7 @@ class Printable:
         summary = self._summary()
         left = 'style="text-align:left;white-space:pre-wrap"'
         rows = "".join(
-            f"<tr><th {left}>{escape(label)}</th><td {left}>{escape(value)}</td></tr>"
+            f"<tr><th {left}>{escape(label)}</th><td {left}>{_value_html(value)}</td></tr>"
             for label, value in summary.rows.items()
         )
         footer = paragraphs_html(remarks(summary.warnings, summary.notes))

@@ -182,7 +182,7 @@ class ComparisonTable(pd.DataFrame):
     def _repr_html_(self) -> str | None:
         if not _is_comparison(self):
             return super()._repr_html_()
-        body = self._printed().to_html(border=0) + display.paragraphs_html(self._footer())
+        body = display.table_html(self._printed()) + display.paragraphs_html(self._footer())
         return display.notebook_html(body)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesevidence.errors import EvidenceError
+from bayesevidence.results.display import prose, remarks
 from bayesevidence.sequential.inputs import LogPredictives, check_some_model_allows, read_panel
 from bayesevidence.sequential.predictive import NATS_PER_BIT
 
@@ -65,7 +66,7 @@ class CatchUp:
                 f"{self.peak_lead:,.2f} nats. From there {self.chaser} predicts better, and "
                 f"{ending}."
             )
-        return "\n".join([story, *(f"Warning: {text}" for text in self.warnings)])
+        return prose(story, *remarks(self.warnings))
 
 
 def catch_up(

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from bayesevidence.errors import EvidenceError
+from bayesevidence.results.display import prose, remarks
 from bayesevidence.sequential.inputs import (
     LogPredictives,
     Prior,
@@ -71,7 +72,7 @@ class ConvexityTest:
             else "not rejected. Mixing does not clearly help, though the model may still be wrong."
         )
         headline = f"Convexity test at level {self.alpha:g} (p = {self.p_value:.3g}): {verdict}"
-        return "\n".join([headline, *(f"Warning: {text}" for text in self.warnings)])
+        return prose(headline, *remarks(self.warnings))
 
 
 def convexity_test(
@@ -165,7 +166,7 @@ def _log_mixture_evidence(table: np.ndarray, totals: np.ndarray, n_weights: int)
 
 
 def mixability_gap(
-    source: Prequential | LogPredictives, *, prior: Prior = None, n_unscored: int = 0
+    source: Prequential | LogPredictives, *, prior_probs: Prior = None, n_unscored: int = 0
 ) -> float:
     """How much better the posterior's mixture predicted than a member drawn from it, in nats.
 
@@ -177,7 +178,7 @@ def mixability_gap(
     Parameters
     ----------
     source : Prequential, or an observations-by-members table of log likelihoods
-    prior : array or dict, optional
+    prior_probs : array or dict, optional
         For a table, each member's prior weight; equal by default.
     n_unscored : int
         How many first observations to leave out of the sum. Under a vague prior they dominate it.
@@ -187,8 +188,10 @@ def mixability_gap(
     float
     """
     if isinstance(source, Prequential):
-        if prior is not None:
-            raise EvidenceError("prior applies to a table of members; this result has its own.")
+        if prior_probs is not None:
+            raise EvidenceError(
+                "prior_probs applies to a table of members; this result has its own."
+            )
         if source.expected_log_likelihood is None:
             raise EvidenceError(
                 "This result does not record the posterior mean log likelihood, which the gap "
@@ -199,7 +202,9 @@ def mixability_gap(
         return _estimable_sum(terms, source.expected_mcse, read_unscored(n_unscored, len(source)))
     panel = read_panel(source)
     table = panel.stack()
-    joint = np.cumsum(np.column_stack([np.log(read_prior(prior, panel.names)), table]), axis=1)
+    joint = np.cumsum(
+        np.column_stack([np.log(read_prior(prior_probs, panel.names)), table]), axis=1
+    )
     evidence = logsumexp(joint, axis=0)
     check_some_model_allows(evidence[1:])
     first = read_unscored(n_unscored, table.shape[1])

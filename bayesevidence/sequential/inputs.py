@@ -1,6 +1,5 @@
 """Read log predictives, priors and settings in the forms that users keep them."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.results.fingerprint import same_values
 from bayesevidence.sequential.predictive import Prequential
 
@@ -62,8 +61,7 @@ def read_panel(log_predictive: LogPredictives) -> Panel:
             "Every value lies between 0 and 1, as probabilities do. They were read as natural "
             "logs: if they are probabilities, pass np.log of them."
         )
-    for text in doubts:
-        warnings.warn(text, EvidenceWarning, stacklevel=3)
+    warn(*doubts)
     index = _shared_index([column for _, column in columns], lengths[names[0]])
     return Panel(models=models, index=index, warnings=tuple(doubts))
 

@@ -1,6 +1,5 @@
 """Tempered posteriors, and SafeBayes' choice of their learning rate."""
 
-import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError, warn
+from bayesevidence.results.display import prose, remarks
 from bayesevidence.sequential.inputs import Prior, as_floats, positive_number, read_prior
 
 LOSSES = ("r-log", "i-log", "r-square", "i-square")
@@ -110,8 +110,7 @@ class SafeBayes:
         headline = f"SafeBayes ({self.loss}) chooses learning rate {self.rate:.3g}"
         if self.n_unscored:
             headline += f", scoring from observation {self.n_unscored + 1}"
-        doubts = (f"Warning: {text}" for text in self.warnings)
-        return "\n".join([headline, f"Rate by loss: {choices}", *doubts])
+        return prose(headline, f"Rate by loss: {choices}", *remarks(self.warnings))
 
 
 def read_rates(rates: ArrayLike | None) -> np.ndarray:
@@ -151,8 +150,7 @@ def choose_rate(
             f"The loss is lowest at the smallest rate tried, {rate:.3g}. Pass smaller rates, and "
             "check the order of the data: SafeBayes assumes that they are exchangeable.",
         )
-    for text in doubts:
-        warnings.warn(text, EvidenceWarning, stacklevel=3)
+    warn(*doubts)
     return SafeBayes(
         rate=rate,
         loss=loss,
@@ -170,7 +168,10 @@ def _best_rates(losses: pd.DataFrame) -> pd.Series:
 
 
 def temper_members(
-    log_likelihood: ArrayLike | pd.Series | dict[Any, float], rate: float, *, prior: Prior = None
+    log_likelihood: ArrayLike | pd.Series | dict[Any, float],
+    rate: float,
+    *,
+    prior_probs: Prior = None,
 ) -> Tempered:
     """The tempered posterior over a finite set of fully specified distributions.
 
@@ -180,7 +181,7 @@ def temper_members(
         Each member's total log likelihood. Log evidences will not do: a model with parameters
         must be tempered before they are integrated out.
     rate : float
-    prior : array or dict, optional
+    prior_probs : array or dict, optional
         Each member's prior weight; equal by default.
 
     Returns
@@ -200,5 +201,5 @@ def temper_members(
             "log_likelihood needs one total per member, none NaN or +inf and at least one finite."
         )
     totals = pd.Series(values, given.index if isinstance(given, pd.Series) else None)
-    weights = pd.Series(read_prior(prior, totals.index.tolist()), totals.index)
+    weights = pd.Series(read_prior(prior_probs, totals.index.tolist()), totals.index)
     return Tempered(rate=rate, model_log_evidence=rate * totals, prior=weights)

@@ -1,17 +1,17 @@
 """Prequential evidence for PyMC and Bambi models."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.backends import auto
 from bayesevidence.backends.job import Job, short_of_target
-from bayesevidence.errors import EvidenceError, EvidenceWarning
-from bayesevidence.estimate import check_options, seed_from
+from bayesevidence.errors import EvidenceError, warn
+from bayesevidence.estimate import check_options
 from bayesevidence.progress import progress
 from bayesevidence.sequential.closed_form import exact_terms
 from bayesevidence.sequential.particles import Blocks, Pass, island_error
@@ -34,7 +34,7 @@ def prequential(
     target_error: float = 0.1,
     potentials: Mapping[str, str] | None = None,
     effort: float = 1.0,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Any:
     """Score each observation from those before it: log p(y_t | y_1..t-1), summing to the evidence.
@@ -108,7 +108,7 @@ def prequential(
             )
     for name, result in results.items():
         for doubt in result.warnings:
-            warnings.warn(f"{name}: {doubt}" if named else doubt, EvidenceWarning, stacklevel=2)
+            warn(f"{name}: {doubt}" if named else doubt)
     return results if named else results["model"]
 
 

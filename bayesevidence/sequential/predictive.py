@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesevidence.errors import EvidenceError
+from bayesevidence.results.display import prose, remarks
 from bayesevidence.results.evidence import Evidence, Kind
 from bayesevidence.results.fingerprint import Fingerprint
 
@@ -139,4 +140,4 @@ class Prequential:
             f"{self.name or 'Prequential'}: log evidence {self.log_evidence:,.3f} ({error}), "
             f"{self.bits:,.2f} bits over {len(self):,} observations"
         )
-        return "\n".join([headline, *(f"Warning: {text}" for text in self.warnings), *self.notes])
+        return prose(headline, *remarks(self.warnings, self.notes))

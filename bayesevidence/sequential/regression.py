@@ -75,7 +75,7 @@ class ConjugateRegression:
     models : "nested", "full", or a dict of lists of columns
         "nested" gives the models 0..p, where model k has the first k predictors. "full" is the
         one model with all of them.
-    model_prior : array or dict, optional
+    prior_probs : array or dict, optional
         Each model's prior weight; equal by default.
     intercept : bool
         Whether every model also has a constant.
@@ -97,7 +97,7 @@ class ConjugateRegression:
         noise_scale: float,
         noise_shape: float = 1.0,
         models: Literal["nested", "full"] | Mapping[Any, Sequence[Hashable]] = "nested",
-        model_prior: Prior = None,
+        prior_probs: Prior = None,
         intercept: bool = True,
     ) -> None:
         values, self._columns = _read_predictors(predictors)
@@ -116,7 +116,7 @@ class ConjugateRegression:
                 f"{MAX_OBSERVATIONS_TIMES_MODELS:,}. Use fewer models."
             )
         index = pd.Index(names, name="model", tupleize_cols=False)
-        self._prior = pd.Series(read_prior(model_prior, names), index, name="prior")
+        self._prior = pd.Series(read_prior(prior_probs, names), index, name="prior")
 
     def temper(self, rate: float = 1.0) -> TemperedRegression:
         """The posterior over models and parameters with the likelihood raised to `rate`."""

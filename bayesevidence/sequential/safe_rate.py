@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.backends.job import Job
 from bayesevidence.errors import EvidenceError
-from bayesevidence.estimate import check_options, seed_from
+from bayesevidence.estimate import check_options
 from bayesevidence.progress import progress
 from bayesevidence.results.fingerprint import same_values
 from bayesevidence.sequential.inputs import Prior, read_prior, read_unscored
@@ -30,12 +31,12 @@ def safe_bayes(
     loss: str = "r-log",
     *,
     rates: ArrayLike | None = None,
-    prior: Prior = None,
+    prior_probs: Prior = None,
     order: Order = None,
     n_unscored: int | None = None,
     potentials: Mapping[str, str] | None = None,
     effort: float = 1.0,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = 0,
     progressbar: bool = True,
 ) -> SafeBayes:
     """Choose the learning rate whose posteriors best predict each next observation.
@@ -49,7 +50,7 @@ def safe_bayes(
         "r" averages the loss over the posterior; "i" scores posterior means.
     rates : array, optional
         Candidates; by default 25 from 1 down to 1/256, equally spaced in logs.
-    prior : array or dict, optional
+    prior_probs : array or dict, optional
         Each model's prior weight; equal by default.
     order : array or dict, optional
         As in `prequential`. The data should be exchangeable, so shuffle sorted rows.
@@ -78,7 +79,7 @@ def safe_bayes(
     check_options("auto", 0.01, effort)
     rng = np.random.default_rng(seed_from(random_seed))
     problems = read_problems(model, rng, potentials)
-    weights = read_prior(prior, list(problems))
+    weights = read_prior(prior_probs, list(problems))
     every = {name: read_steps(problem, order) for name, problem in problems.items()}
     _check_steps(every, n_unscored)
     blocks = [

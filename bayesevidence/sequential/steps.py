@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesevidence.comparison.arguments import check_models, model_and_fit
-from bayesevidence.comparison.same_data import on_same_data
+from bayesevidence.comparison.same_data import require_same_data
 from bayesevidence.errors import EvidenceError
 from bayesevidence.results.evidence import Evidence
 from bayesevidence.sequential.rows import only
@@ -86,7 +86,7 @@ def read_problems(
         for name, entry in models.items()
     }
     blank = Evidence(log_evidence=0.0, mcse=0.0, method="", kind="exact")
-    on_same_data({name: replace(blank, data=p.fingerprint) for name, p in problems.items()}, {})
+    require_same_data({name: replace(blank, data=p.fingerprint) for name, p in problems.items()})
     return problems
 
 

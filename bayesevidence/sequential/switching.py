@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from bayesevidence.errors import EvidenceError
+from bayesevidence.results.display import prose, remarks
 from bayesevidence.sequential.inputs import (
     LogPredictives,
     Panel,
@@ -137,11 +138,11 @@ class Switch:
             f"  model averaging  {self.bma_bits:,.2f} bits",
             self.interpretation,
         ]
-        return "\n".join([*lines, *(f"Warning: {text}" for text in self.warnings)])
+        return prose(*lines, *remarks(self.warnings))
 
 
 def switch(
-    log_predictive: LogPredictives, *, prior: Prior = None, switch_probability: float = 0.5
+    log_predictive: LogPredictives, *, prior_probs: Prior = None, switch_probability: float = 0.5
 ) -> Switch:
     """Average over sequences of models, so that a model is used as soon as it predicts best.
 
@@ -154,7 +155,7 @@ def switch(
     log_predictive : array, DataFrame, or a dict or list of Prequential
         Natural logs of p(y_t | y_1..t-1, model), with a row per observation and a column per
         model. In-sample and leave-one-out values are not valid here. -inf is allowed.
-    prior : array or dict, optional
+    prior_probs : array or dict, optional
         Each model's prior weight in every segment; equal by default.
     switch_probability : float
         Prior probability that a segment is followed by another. 0 gives model averaging.
@@ -170,7 +171,7 @@ def switch(
     0.86
     """
     panel = read_panel(log_predictive)
-    weights = read_prior(prior, panel.names)
+    weights = read_prior(prior_probs, panel.names)
     if not isinstance(switch_probability, Real) or not 0 <= switch_probability < 1:
         raise EvidenceError(
             f"switch_probability must be at least 0 and below 1, not {switch_probability!r}."

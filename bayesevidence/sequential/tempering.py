@@ -1,6 +1,5 @@
 """Tempered posteriors and evidence for PyMC and Bambi models."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesevidence.arguments import Seed, seed_from
 from bayesevidence.backends.job import Job
-from bayesevidence.errors import EvidenceWarning
-from bayesevidence.estimate import check_options, integrate, seed_from
+from bayesevidence.errors import warn
+from bayesevidence.estimate import check_options, integrate
 from bayesevidence.progress import progress
+from bayesevidence.results.display import prose, remarks
 from bayesevidence.sequential.inputs import Prior, positive_number, read_prior
 from bayesevidence.sequential.learning_rate import Tempered
 from bayesevidence.sequential.steps import read_problems
@@ -44,18 +45,18 @@ class TemperedModels(Tempered):
         return not self.warnings
 
     def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *(f"Warning: {text}" for text in self.warnings)])
+        return prose(super().__repr__(), *remarks(self.warnings))
 
 
 def temper(
     model: Any,
     rate: float,
     *,
-    prior: Prior = None,
+    prior_probs: Prior = None,
     target_error: float = 0.01,
     potentials: Mapping[str, str] | None = None,
     effort: float = 1.0,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = 0,
     progressbar: bool = True,
 ) -> TemperedModels:
     """Raise the likelihood to a power: the posterior ∝ prior × likelihood ** rate.
@@ -66,10 +67,10 @@ def temper(
         Models of the same data. They are not changed.
     rate : float
         The learning rate; 1 is ordinary Bayes. `safe_bayes` chooses one from the data.
-    prior : array or dict, optional
+    prior_probs : array or dict, optional
         Each model's prior weight; equal by default.
     target_error, potentials, effort, random_seed, progressbar
-        As in `evidence`.
+        As in `evidence`. The default seed is fixed, because the result does not record it.
 
     Returns
     -------
@@ -89,12 +90,11 @@ def temper(
     check_options("auto", target_error, effort)
     rng = np.random.default_rng(seed_from(random_seed))
     problems = read_problems(model, rng, potentials)
-    weights = read_prior(prior, list(problems))
+    weights = read_prior(prior_probs, list(problems))
     with progress(progressbar) as report:
         options = {"rng": rng, "target_error": target_error, "effort": effort, "report": report}
         result = tempered_models(problems, rate, weights, options)
-    for doubt in result.warnings:
-        warnings.warn(doubt, EvidenceWarning, stacklevel=2)
+    warn(*result.warnings)
     return result
 
 

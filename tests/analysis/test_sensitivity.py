@@ -66,7 +66,7 @@ def test_two_dimensions_and_where_the_conclusion_changes(tmp_path):
     assert model["scale"].get_value() == 1
     curve = be.sensitivity(model, {"scale": SCALES}, against={"mu": 0})
     assert curve.reverses_at == pytest.approx([optimize.brentq(exact, 1, 20)], rel=0.01)
-    assert "weak evidence for model becomes weak evidence for against" in curve.changes[0]
+    assert "weak evidence for the model becomes weak evidence for the null" in curve.changes[0]
     assert "direction depends" in curve.summary
     be.save(curve, tmp_path / "curve.nc")
     assert be.load(tmp_path / "curve.nc").identical(curve)
@@ -192,3 +192,15 @@ def test_integer_data_are_not_rounded_to():
         pm.Normal("y", pm.Normal("mu", 0, pm.Data("scale", np.array(1))), 1, observed=[1.0])
     with pytest.raises(be.EvidenceError, match="holds integers"):
         be.sensitivity(model, {"scale": [1.5]})
+
+
+def test_wording_names_the_null_and_advises_only_what_is_accepted():
+    def one_value(scale=1.0, y=2.5):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("mu", 0, scale), 1, observed=y)
+        return model
+
+    summary = be.sensitivity(one_value, {"scale": [1, 1000]}, against={"mu": 0}).summary
+    assert "evidence for the null to substantial evidence for the model" in summary
+    with pytest.raises(be.EvidenceError, match=r"not the same ones\. Use the same rows\.$"):
+        be.sensitivity(one_value, {"y": [1.0, 2.0]}, against={"mu": 0})

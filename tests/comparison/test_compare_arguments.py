@@ -15,7 +15,7 @@ import bayesevidence as be
         ({"prior_probs": [0.5, 0.5]}, "must map each of"),
         ({"transforms": {"c": "log"}}, r"transforms names \['c'\]"),
         ({"transforms": "log"}, "must map names"),
-        ({"random_seed": "one"}, "random_seed must be"),
+        ({"random_seed": "one"}, "`random_seed` must be"),
         ({"executor": 4}, "get_executor"),
     ],
 )

@@ -7,7 +7,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 
 import bayesevidence as be
-from bayesevidence.comparison.parallel import child_seeds, run_jobs
+from bayesevidence.arguments import child_seeds
+from bayesevidence.comparison.parallel import run_jobs
 
 SPAWN = multiprocessing.get_context("spawn")
 

@@ -63,5 +63,5 @@ def test_bad_input():
         pm.Normal("y", observed=Y[1:])
     with pytest.raises(be.EvidenceError, match="same data"):
         be.compare_criteria({"a": normal(lambda: 0), "b": other})
-    with pytest.raises(be.EvidenceError, match="must be one of"):
+    with pytest.raises(be.EvidenceError, match="Unknown criterion"):
         be.compare_criteria({"b": other}, ["gic"])

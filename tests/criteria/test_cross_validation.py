@@ -166,7 +166,7 @@ def test_a_group_that_alone_informs_a_flat_prior_is_refused():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scheme": "k"}, "one of kfold"),
+        ({"scheme": "k"}, "Choose from: 'kfold'"),
         ({"folds": 25}, "from 2 to 24"),
         ({"scheme": "loo", "folds": 5}, "option of scheme 'kfold'"),
         ({"scheme": "logo"}, "a label for each"),

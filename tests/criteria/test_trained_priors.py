@@ -74,7 +74,7 @@ def test_both_explanations_of_a_curve_are_found():
     inside = found.optima[~found.optima["on_edge"]]
     np.testing.assert_allclose(inside[["length", "noise"]], np.exp([e.x for e in expected]), 1e-3)
     np.testing.assert_allclose(inside["log_objective"], [-e.fun for e in expected], atol=1e-5)
-    (lengths, noises), heights = found.surface([0, 1], 40)
+    (lengths, noises), heights = found.surface([0, 1])
     row, column = np.unravel_index(heights.argmax(), heights.shape)
     np.testing.assert_allclose([lengths[column], noises[row]], np.exp(expected[0].x), 0.15)
     for backend in ("matplotlib", "none"):

@@ -136,7 +136,7 @@ def test_errors_cover_the_truth():
     ],
 )
 def test_slopes_are_added_where_they_can_be_told_from_noise(formula, repeats, slopes):
-    table = anova(formula, simulate(repeats=repeats), "id", tolerance=0.01)
+    table = anova(formula, simulate(repeats=repeats), "id", target_error=0.01)
     assert f"Random terms in every model: {slopes}" in table.notes
 
 

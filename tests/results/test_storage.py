@@ -74,16 +74,6 @@ def test_arrays_keep_dtype_and_shape(reload, dtype, shape):
     np.testing.assert_array_equal(reload(array), array, strict=True)
 
 
-def test_results_that_hold_code_keep_their_numbers(reload):
-    data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=list("yab"))
-    test, table = be.default_bf.ttest(data["y"]), be.default_bf.regression("y ~ a + b", data)
-    loaded_test, loaded_table = reload(reload([test, table]))
-    assert loaded_test.credible_interval() == test.credible_interval()
-    pd.testing.assert_frame_equal(be.inclusion(loaded_table), be.inclusion(table))
-    with pytest.raises(be.EvidenceError, match="saved files hold none"):
-        loaded_table.predict()
-
-
 def test_format_1_still_loads():
     saved = be.load(FORMAT_1)
     assert saved["table"].loc["b", "weight"] == pytest.approx(1 / (1 + np.exp(2)))

@@ -44,7 +44,7 @@ def test_mixability_gap_by_hand():
     p = np.array([[0.6, 0.2], [0.1, 0.5]])
     weights = np.array([[0.25, 0.75], [0.5, 0.5]])
     expected = np.log((weights * p).sum(axis=1)).sum() - (weights * np.log(p)).sum()
-    assert mixability_gap(np.log(p), prior=[1, 3]) == pytest.approx(expected)
+    assert mixability_gap(np.log(p), prior_probs=[1, 3]) == pytest.approx(expected)
     assert mixability_gap([[-1, -np.inf]]) == np.inf
 
 

@@ -234,7 +234,7 @@ def test_group_effects_match_the_marginal_normal():
 
 def test_the_gap_can_leave_out_the_first_steps():
     table = stats.norm.logpdf(Y[:20, None], [0, 1, 2])
-    later = mixability_gap(table[5:], prior=special.softmax(table[:5].sum(0)))
+    later = mixability_gap(table[5:], prior_probs=special.softmax(table[:5].sum(0)))
     assert mixability_gap(table, n_unscored=5) == pytest.approx(later)
     result = exact_regression()
     first = result.log_predictive[0] - result.expected_log_likelihood[0]
@@ -248,5 +248,5 @@ def test_an_infinite_gap_is_not_reported_as_a_number():
     with pytest.raises(be.EvidenceError, match=r"n_unscored=[12] "):
         mixability_gap(result)
     table = stats.norm.logpdf(Y[:20, None], 0, grid.T)
-    truth = mixability_gap(table, prior=stats.norm.pdf(grid[:, 0]), n_unscored=3)
+    truth = mixability_gap(table, prior_probs=stats.norm.pdf(grid[:, 0]), n_unscored=3)
     assert mixability_gap(result, n_unscored=3) == pytest.approx(truth, rel=0.1)

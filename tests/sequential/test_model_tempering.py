@@ -28,13 +28,13 @@ def regression(columns):
 MODELS = {name: regression(columns) for name, columns in SUBSETS.items()}
 PRIOR = {"small": 0.2, "large": 0.8}
 FAMILY = be.sequential.ConjugateRegression(
-    X, Y, prior_variance=1, noise_shape=5, noise_scale=3, models=SUBSETS, model_prior=PRIOR
+    X, Y, prior_variance=1, noise_shape=5, noise_scale=3, models=SUBSETS, prior_probs=PRIOR
 )
 
 
 @pytest.mark.parametrize("rate", [0.3, 1, 2])
 def test_tempered_evidence_and_model_probabilities(rate):
-    result, truth = temper(MODELS, rate, prior=PRIOR, random_seed=0), FAMILY.temper(rate)
+    result, truth = temper(MODELS, rate, prior_probs=PRIOR, random_seed=0), FAMILY.temper(rate)
     np.testing.assert_allclose(result.model_log_evidence, truth.model_log_evidence)
     np.testing.assert_allclose(result.posterior, truth.posterior)
     again = be.evidence(result.model, potentials={"tempering": "likelihood"}, random_seed=0)
@@ -60,7 +60,7 @@ def test_the_tempered_model_has_the_tempered_density():
 @pytest.mark.parametrize("loss", ["r-log", "i-log", "r-square", "i-square"])
 def test_losses_match_the_closed_form(loss):
     truth = FAMILY.safe_bayes(loss, rates=RATES).losses
-    safe = safe_bayes(MODELS, loss, rates=RATES, prior=PRIOR, n_unscored=0, random_seed=0)
+    safe = safe_bayes(MODELS, loss, rates=RATES, prior_probs=PRIOR, n_unscored=0, random_seed=0)
     assert np.all(np.abs(safe.losses - truth[safe.losses.columns]) < 4 * safe.losses_mcse)
     assert np.all(safe.losses_mcse < 0.02 * safe.losses)
     assert safe.rate == truth[loss].idxmin()

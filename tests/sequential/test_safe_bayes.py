@@ -67,7 +67,7 @@ def test_losses_match_refitting_at_every_step(a0, rate):
         if a > 1:
             expected[1] -= stats.norm.logpdf(w @ r, scale=np.sqrt(w @ b / (a - 1)))
             expected[2] += w @ (r**2 + b / (a - 1) * h)
-    family = ConjugateRegression(X, Y, noise_shape=a0, model_prior=prior, **PRIORS)
+    family = ConjugateRegression(X, Y, noise_shape=a0, prior_probs=prior, **PRIORS)
     assert_allclose(family.safe_bayes(rates=[rate]).losses.iloc[0], expected)
 
 
@@ -101,7 +101,7 @@ def wrong_model_run(rng, *, control):
         x[easy], y[easy] = 0, 0
     size = np.arange(51) + 2
     family = ConjugateRegression(
-        x, y, prior_variance=1, noise_scale=1 / 40, model_prior=1 / (size * np.log(size) ** 2)
+        x, y, prior_variance=1, noise_scale=1 / 40, prior_probs=1 / (size * np.log(size) ** 2)
     )
     row = {"gap": mixability_gap(family.prequential_average())}
     for name, rate in {"bayes": 1, **family.safe_bayes().rates}.items():
@@ -142,7 +142,7 @@ def test_tempering_rescues_the_good_classifier(rate, log_odds):
     def log_evidence(errors, mass):
         totals = np.outer(errors, np.log(noise)) + np.outer(1000 - errors, np.log1p(-noise))
         return temper_members(
-            totals.ravel(), rate, prior=np.outer(mass, node_mass).ravel()
+            totals.ravel(), rate, prior_probs=np.outer(mass, node_mass).ravel()
         ).log_evidence
 
     pool = np.arange(601)

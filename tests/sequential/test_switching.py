@@ -43,7 +43,7 @@ def test_matches_enumeration(again):
     predictive, prior = rng.uniform(size=(5, 3)), rng.dirichlet([2, 2, 2])
     predictive[2, 0] = 0
     with np.errstate(divide="ignore"):
-        result = switch(np.log(predictive), prior=prior, switch_probability=again)
+        result = switch(np.log(predictive), prior_probs=prior, switch_probability=again)
     for t in range(1, 6):
         joint = enumerate_sequences(predictive[:t], prior, again)
         assert_allclose(np.exp(result.log_predictive[:t].sum()), joint.sum())
@@ -94,9 +94,9 @@ def test_switching_survives_when_each_model_is_ruled_out_once():
 def test_every_input_form_agrees_and_is_left_unchanged():
     frame = pd.DataFrame(ROWS, pd.date_range("2020-01-01", periods=4), ["a", "b"])
     results = [Prequential(log_predictive=frame[name], name=name) for name in frame]
-    expected = switch(ROWS, prior=[1, 3]).log_evidence
+    expected = switch(ROWS, prior_probs=[1, 3]).log_evidence
     for form in (frame, frame.astype("Float64"), frame.astype(str), dict(frame), results):
-        result = switch(form, prior={"b": 3, "a": 1})
+        result = switch(form, prior_probs={"b": 3, "a": 1})
         assert result.log_evidence == pytest.approx(expected)
         assert list(result.posterior) == ["a", "b"]
     assert switch(frame).posterior.index.equals(frame.index)
@@ -123,8 +123,8 @@ def scored(observed):
         (pd.DataFrame(ROWS, columns=["a", "a"]), {}, "repeat"),
         ({"a": pd.Series([-1], [0]), "b": pd.Series([-1], [1])}, {}, "indexes"),
         ([scored([1.0, 2.0]), scored([2.0, 1.0])], {}, "another order"),
-        (ROWS, {"prior": [1, 0]}, "positive"),
-        (ROWS, {"prior": {"x": 1}}, "prior names"),
+        (ROWS, {"prior_probs": [1, 0]}, "positive"),
+        (ROWS, {"prior_probs": {"x": 1}}, "prior names"),
         (ROWS, {"switch_probability": 1}, "below 1"),
         (ROWS, {"switch_probability": 1e-200}, "smallest prior"),
     ],

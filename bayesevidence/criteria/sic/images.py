@@ -1,6 +1,6 @@
 """SIC for filters that undo a known circular blur, in O(N log N)."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -94,16 +94,22 @@ def restore_image(
         grid,
         {"sic": sic},
         {"noise_variance": noise, "degrees_of_freedom": freedom},
-        partial(_restore, spectrum, transfer, rough),
+        _Restoration(spectrum, transfer, rough),
         (int(np.sum(penalised < 1e-24 * penalised.max())), passed.size),
     )
 
 
-def _restore(
-    spectrum: np.ndarray, transfer: np.ndarray, rough: np.ndarray, penalty: float
-) -> np.ndarray:
-    power = np.where(transfer == 0, 1, np.abs(transfer) ** 2 + penalty * rough)
-    return fft.ifftn(transfer.conj() / power * spectrum, norm="ortho").real
+@dataclass(frozen=True, eq=False)
+class _Restoration:
+    """The restored image at any penalty."""
+
+    spectrum: np.ndarray
+    transfer: np.ndarray
+    rough: np.ndarray
+
+    def __call__(self, penalty: float) -> np.ndarray:
+        power = np.where(self.transfer == 0, 1, np.abs(self.transfer) ** 2 + penalty * self.rough)
+        return fft.ifftn(self.transfer.conj() / power * self.spectrum, norm="ortho").real
 
 
 def _spectra(image: ArrayLike, blur: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

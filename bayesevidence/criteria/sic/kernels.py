@@ -1,6 +1,6 @@
 """Essential and regularised SIC for kernel ridge regression, from one eigendecomposition."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -103,7 +103,7 @@ def kernel_ridge(
         grid,
         scores,
         {"noise_variance": noise, "degrees_of_freedom": gain @ eigenvalues + intercept, **details},
-        partial(_solve, eigenvalues, vectors * rotated_y, power),
+        _KernelSolution(eigenvalues, vectors * rotated_y, power),
         (int(intercept), int(np.count_nonzero(eigenvalues)) + intercept),
     )
 
@@ -127,10 +127,16 @@ def _gain(eigenvalues: np.ndarray, power: int, penalty: float | np.ndarray) -> n
     return (eigenvalues > 0) * eigenvalues ** (power - 1) / (eigenvalues**power + penalty)
 
 
-def _solve(
-    eigenvalues: np.ndarray, components: np.ndarray, power: int, penalty: float
-) -> np.ndarray:
-    return components @ _gain(eigenvalues, power, penalty)
+@dataclass(frozen=True, eq=False)
+class _KernelSolution:
+    """The coefficients at any penalty."""
+
+    eigenvalues: np.ndarray
+    components: np.ndarray
+    power: int
+
+    def __call__(self, penalty: float) -> np.ndarray:
+        return self.components @ _gain(self.eigenvalues, self.power, penalty)
 
 
 def _minus_log_evidence(energy: np.ndarray, removed: np.ndarray, noise: np.ndarray) -> np.ndarray:

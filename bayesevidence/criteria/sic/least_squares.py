@@ -1,7 +1,6 @@
 """SIC for estimators of a linear model's coefficients, with least squares as the reference."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,7 +82,16 @@ class _Reference:
         """v'Uv for each column v."""
         return np.sum(columns * (self.metric @ columns), axis=0)
 
-    def ridge(self, penalty: float) -> np.ndarray:
+
+@dataclass(frozen=True, eq=False)
+class _RidgeSolution:
+    """The coefficients at any penalty, from the design's singular value decomposition."""
+
+    right: np.ndarray
+    singular: np.ndarray
+    rotated_y: np.ndarray
+
+    def __call__(self, penalty: float) -> np.ndarray:
         return self.right @ (self.singular / (self.singular**2 + penalty) * self.rotated_y)
 
 
@@ -185,7 +193,8 @@ def ridge(
         "loo": np.mean((residual / (outside + fit.left**2 @ removed)) ** 2, axis=0),
     }
     details = vars(risk) | {"degrees_of_freedom": fit.singular @ gain}
-    return penalty_path(grid, scores, details, fit.ridge, (0, fit.singular.size))
+    solve = _RidgeSolution(fit.right, fit.singular, fit.rotated_y)
+    return penalty_path(grid, scores, details, solve, (0, fit.singular.size))
 
 
 def lasso(
@@ -220,7 +229,7 @@ def lasso(
     grid = read_grid(penalties, "penalties")
     # The same sum of squares, up to a constant, in p rows. QR keeps small columns accurate.
     rotation, compact = np.linalg.qr(features)
-    solve = partial(_solve_lasso, compact, rotation.T @ response)
+    solve = _LassoSolution(compact, rotation.T @ response)
     estimates = np.array([solve(penalty) for penalty in grid])
     # tr(U J pinv(A)') needs only the active block of U and of the inverse Gram matrix.
     covariance = np.array(
@@ -240,19 +249,25 @@ def lasso(
     return penalty_path(grid, {"sic": sic}, details, solve, (0, fit.singular.size))
 
 
-def _solve_lasso(design: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class _LassoSolution:
     """The exact lasso solution, even where predictors tie, which misleads least-angle regression.
 
     The residual is the point nearest y with |design' residual| <= penalty. That least-distance
     problem reduces to non-negative least squares, and its multipliers are the coefficients.
     """
-    x_unit, y_unit = np.linalg.norm(design, axis=0), np.linalg.norm(y) or 1.0
-    signed = np.hstack([design / x_unit, -design / x_unit])
-    excess = (y @ signed - penalty / np.tile(x_unit, 2)) / y_unit
-    target = np.append(np.zeros(y.size), 1)
-    weights, _ = nnls(np.vstack([signed, excess]), target, maxiter=100 * signed.shape[1])
-    positive, negative = np.split(weights / (1 - excess @ weights), 2)
-    return (positive - negative) * y_unit / x_unit
+
+    design: np.ndarray
+    y: np.ndarray
+
+    def __call__(self, penalty: float) -> np.ndarray:
+        x_unit, y_unit = np.linalg.norm(self.design, axis=0), np.linalg.norm(self.y) or 1.0
+        signed = np.hstack([self.design / x_unit, -self.design / x_unit])
+        excess = (self.y @ signed - penalty / np.tile(x_unit, 2)) / y_unit
+        target = np.append(np.zeros(self.y.size), 1)
+        weights, _ = nnls(np.vstack([signed, excess]), target, maxiter=100 * signed.shape[1])
+        positive, negative = np.split(weights / (1 - excess @ weights), 2)
+        return (positive - negative) * y_unit / x_unit
 
 
 def _read_metric(metric: ArrayLike | None, n_columns: int) -> np.ndarray:

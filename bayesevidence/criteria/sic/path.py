@@ -1,13 +1,12 @@
 """Criteria along a path of penalties."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError, warn
 
 # A choice is doubted when its leave-one-out error is this many times the lowest on the path.
 LOO_EXCESS = 1.5
@@ -45,8 +44,7 @@ class PenaltyPath:
         if criterion not in self.scores:
             raise EvidenceError(f"criterion must be one of {list(self.scores)}, not {criterion!r}.")
         penalty = float(self.best[criterion])
-        for text in self._doubts(criterion, penalty):
-            warnings.warn(text, EvidenceWarning, stacklevel=2)
+        warn(*self._doubts(criterion, penalty))
         return penalty
 
     def _doubts(self, criterion: str, penalty: float) -> Iterator[str]:

@@ -1,0 +1,49 @@
+"""Read the arguments that many functions share: seeds, choices and counts."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from bayesevidence.errors import EvidenceError
+
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+
+def rng_from(random_seed: Seed) -> np.random.Generator:
+    """The generator for a user's `random_seed`."""
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise EvidenceError(
+            "`random_seed` must be a non-negative integer or a NumPy Generator, not "
+            f"{random_seed!r}."
+        ) from error
+
+
+def seed_from(random_seed: Seed) -> int:
+    """An integer that the result can record, so that even an unseeded run can be repeated."""
+    rng = rng_from(random_seed)
+    return int(random_seed if isinstance(random_seed, int | np.integer) else rng.integers(2**31))
+
+
+def child_seeds(random_seed: Seed, count: int) -> list[int]:
+    """Seeds for independent jobs. The first few do not depend on `count`."""
+    return np.random.default_rng(seed_from(random_seed)).integers(2**63, size=count).tolist()
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Refuse anything but one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise EvidenceError(f"Unknown {name} {value!r}. Choose from: {listed}.")
+
+
+def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or not least <= int(value) <= most:
+        wanted = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise EvidenceError(f"`{name}` must be a whole number {wanted}, not {value!r}.")
