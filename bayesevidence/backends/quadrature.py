@@ -68,7 +68,8 @@ def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: flo
         [rules.ball(min(3.5 / spacing, 10), d), np.round(unstretched / spacing - shift).astype(int)]
     )
     nodes: list[np.ndarray] = []
-    keys, points, masses, top = np.zeros(0, int), [], [], -np.inf
+    points: list[np.ndarray] = []
+    keys, masses, top = np.zeros(0, int), [], -np.inf
     while fresh.size:
         new, first = np.unique(fresh @ digits, return_index=True)
         unseen = np.append(keys, np.iinfo(int).max)[np.searchsorted(keys, new)] != new

@@ -88,8 +88,12 @@ class Problem:
                 "constant."
             )
         for each in self.target.observations:
-            mixed = each.family == "Mixture" and not each.discrete and each.values is not None
-            if mixed and np.unique(each.values, return_counts=True)[1].max() > 2:
+            mixed = each.family == "Mixture" and not each.discrete
+            if (
+                mixed
+                and each.values is not None
+                and np.unique(each.values, return_counts=True)[1].max() > 2
+            ):
                 notes.append(
                     f"{each.name} has tied values. If a component's own scale can shrink to zero "
                     "on them, as under a half-normal prior, the exact integral is infinite, and "

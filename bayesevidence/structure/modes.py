@@ -210,7 +210,11 @@ def with_hidden(
             ends, reached = search(integrand, starts, frames)
             # A scan is exhaustive, so its finds do not hint at others like them.
             found, visits = merged(
-                found, visits, ends, reached | (ends.values > found.values.max()), ENOUGH_VISITS
+                found,
+                visits,
+                ends,
+                reached | (ends.log_masses > found.log_masses.max()),
+                ENOUGH_VISITS,
             )
         if found.log_masses.max() < before + 1:
             break
