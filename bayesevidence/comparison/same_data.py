@@ -16,8 +16,10 @@ from bayesevidence.results.fingerprint import Fingerprint, same_values
 FEWEST_TO_GUESS_FROM = 3
 
 
-def require_same_data(evidences: Mapping[Any, Evidence]) -> tuple[str, ...]:
+def require_same_data(observed: Mapping[Any, Fingerprint | None]) -> tuple[str, ...]:
     """Refuse models of different data, for callers that take no options to reconcile them."""
+    blank = Evidence(log_evidence=0.0, mcse=0.0, method="", kind="exact")
+    evidences = {name: replace(blank, data=data) for name, data in observed.items()}
     return on_same_data(evidences, {}, has_options=False)[1]
 
 

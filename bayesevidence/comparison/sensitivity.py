@@ -89,7 +89,7 @@ def sensitivity(
     named = {_described(key): evidence for key, evidence in found.items()}
     named |= {"against": against} if isinstance(against, Evidence) else {}
     try:
-        notes = list(require_same_data(named))
+        notes = list(require_same_data({name: each.data for name, each in named.items()}))
     except EvidenceError as error:
         raise IncompleteError(str(error), named) from None
     notes += families["model"].notes()

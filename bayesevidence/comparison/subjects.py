@@ -121,7 +121,7 @@ def subject_evidences(
     notes: dict[str, None] = {}
     for subject in subjects:
         try:
-            notes |= dict.fromkeys(require_same_data({n: found[subject, n] for n in sources}))
+            notes |= dict.fromkeys(require_same_data({n: found[subject, n].data for n in sources}))
         except EvidenceError as error:
             raise IncompleteError(f"For subject {subject!r}, {error}", found) from None
 

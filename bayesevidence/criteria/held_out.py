@@ -119,6 +119,8 @@ class HeldOut:
         if reweigh:
             sound &= (training.trusted(LEAST_EFFICIENCY) & ~self._blind(job, sample))[owners]
             sound &= ~np.isin(owners, owners[~sound])
+            # Where many folds fail, the rest passed by missing their large weights, and flatter.
+            sound &= sample.on_grid or sound.mean() > 0.7
         if sound.any():
             moves = (with_unit.shares - training.shares[:, owners])[:, sound] @ importance[sound]
             self.variance += 0.0 if sample.on_grid else N_BATCHES * moves.var(ddof=1)
@@ -161,7 +163,7 @@ class HeldOut:
             job = job if left_out.size else replace(job, target_error=job.target_error / 3)
             require_proper(job)
             result = replace(auto.estimate(job), points=np.zeros(0), log_weights=np.zeros(0))
-            self.warnings += [each for each in result.warnings if not each.startswith("The cap")]
+            self.warnings += result.doubts
             self.exact &= result.kind == "exact" or result.method == "quadrature"
             self._evidences[key] = 0.0, result
         before, result = self._evidences[key]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesevidence.comparison import same_data
 from bayesevidence.errors import EvidenceError
 
 if TYPE_CHECKING:
@@ -32,14 +33,7 @@ def participants(model: Any) -> dict[Any, Any]:
 
 
 def require_same_data(problems: Mapping[Any, "Problem"]) -> None:
-    seen = [(name, data) for name, each in problems.items() if (data := each.fingerprint)]
-    for name, data in seen[1:]:
-        if data != seen[0][1]:
-            raise EvidenceError(
-                f"{seen[0][0]!r} and {name!r} are not models of the same data, so they cannot be "
-                "compared. Give both the same rows of the same untransformed response, and either "
-                "a discrete likelihood to both or a continuous one to both."
-            )
+    same_data.require_same_data({name: each.fingerprint for name, each in problems.items()})
 
 
 def check_between(name: str, value: Any, low: float, high: float) -> None:

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from bayesevidence.comparison.arguments import check_models, model_and_fit
 from bayesevidence.comparison.same_data import require_same_data
 from bayesevidence.errors import EvidenceError
-from bayesevidence.results.evidence import Evidence
 from bayesevidence.sequential.rows import only
 from bayesevidence.target import Observation, Target
 
@@ -85,8 +84,7 @@ def read_problems(
         name: read_model(model_and_fit(entry)[0], rng, potentials=potentials)
         for name, entry in models.items()
     }
-    blank = Evidence(log_evidence=0.0, mcse=0.0, method="", kind="exact")
-    require_same_data({name: replace(blank, data=p.fingerprint) for name, p in problems.items()})
+    require_same_data({name: p.fingerprint for name, p in problems.items()})
     return problems
 
 
