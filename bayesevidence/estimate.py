@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,7 +24,7 @@ from bayesevidence.backends import (
 )
 from bayesevidence.backends.finish import Backend
 from bayesevidence.backends.job import Job
-from bayesevidence.errors import EvidenceError, EvidenceWarning
+from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.progress import progress
 from bayesevidence.results.evidence import Evidence
 
@@ -126,8 +125,7 @@ def evidence(
             report=report,
         )
         result = integrate(problem, job, method, seed)
-    for doubt in result.warnings:
-        warnings.warn(doubt, EvidenceWarning, stacklevel=2)
+    warn(*result.warnings)
     return result
 
 

@@ -40,7 +40,7 @@ def read_unnormalised(
 ) -> Problem:
     """A model whose prior's constant cancels or is ignored, so that it may be improper."""
     problem = read_model(source, rng, potentials=potentials, improper=True)
-    return replace(problem, mass=audit.PriorMass())
+    return replace(problem, mass=PriorMass())
 
 
 def as_reported(problem: Problem, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

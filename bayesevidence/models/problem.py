@@ -15,6 +15,7 @@ import pytensor
 from bayesevidence.backends.job import Chains, Job
 from bayesevidence.errors import EvidenceError
 from bayesevidence.models import audit, bambi_models, fits
+from bayesevidence.models.prior_mass import PriorMass, prior_mass
 from bayesevidence.models.reading import Reading, Symbols
 from bayesevidence.results.fingerprint import Fingerprint, fingerprint
 from bayesevidence.structure.integrand import listed
@@ -36,7 +37,7 @@ class Problem:
     source: Any
     reading: Reading
     roles: Mapping[str, str]
-    mass: audit.PriorMass
+    mass: PriorMass
     data: Mapping[str, Any]
 
     @property
@@ -195,11 +196,9 @@ def audited(
     if not reading.target.n_observations:
         raise EvidenceError("The observed data are empty, so the model has no evidence.")
     if improper:
-        mass = audit.PriorMass(names=tuple(each.name for each in reading.target.variables))
+        mass = PriorMass(names=tuple(each.name for each in reading.target.variables))
     else:
-        mass = audit.prior_mass(
-            reading, Job(target=reading.target, rng=rng, target_error=target_error)
-        )
+        mass = prior_mass(reading, Job(target=reading.target, rng=rng, target_error=target_error))
     return Problem(source=source, reading=reading, roles=roles, mass=mass, data=data)
 
 

@@ -233,3 +233,16 @@ def test_group_effects_with_an_unknown_scale(centred, options):
     assert found.exact
     assert found.n_refits
     np.testing.assert_allclose(found.pointwise, by_hand(found, log_evidence, 24), atol=1e-3)
+
+
+def test_leaving_out_a_row_with_its_own_latent_value():
+    """Reweighting has infinite variance here, and the few folds that seem to pass would flatter."""
+    successes = np.array([0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 7, 9])
+    with pm.Model() as model:
+        mean = pm.Uniform("mean")
+        pm.Binomial("y", 20, pm.Beta("p", 14 * mean, 14 * (1 - mean), shape=12), observed=successes)
+    mean = np.linspace(0.001, 0.999, 999)[:, None]
+    rows = stats.betabinom.logpmf(successes, 20, 14 * mean, 14 * (1 - mean))
+    whole = rows.sum(1, keepdims=True)
+    truth = (special.logsumexp(whole) - special.logsumexp(whole - rows, axis=0)).sum()
+    assert cross_validate(model, scheme="loo").elpd == pytest.approx(truth, abs=0.005)
