@@ -18,6 +18,7 @@ from bayesevidence.graph.expr import Expr
 from bayesevidence.graph.gradient import NoGradientError, gradient
 from bayesevidence.graph.program import Program
 from bayesevidence.models import audit, bambi_models, families
+from bayesevidence.models.prior_mass import PriorMass, known_log_mass
 from bayesevidence.models.problem import Problem, read_model
 from bayesevidence.models.translate import RandomGraphError
 from bayesevidence.structure.integrand import listed
@@ -172,7 +173,7 @@ def conditional_log_mass(problem: Problem, given: Collection[str]) -> float:
     """The log mass of the other variables' prior, which must not depend on those `given`."""
     reading, kept = problem.reading, {each.name for each in problem.essential.variables}
     masses = {
-        variable.name: audit.known_log_mass(rv, variable, reading)
+        variable.name: known_log_mass(rv, variable, reading)
         for rv, variable in zip(reading.symbols.free, reading.target.variables, strict=True)
         if variable.name in kept.difference(given)
     }
