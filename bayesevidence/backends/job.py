@@ -10,7 +10,7 @@ import numpy as np
 from bayesevidence.errors import EvidenceError
 from bayesevidence.results.evidence import Kind
 from bayesevidence.structure.integrand import SECOND, Integrand, Reduction, counted, listed
-from bayesevidence.structure.modes import MAX_DIM, Modes, find_modes
+from bayesevidence.structure.modes import MAX_DIM, Modes, find_modes, search
 from bayesevidence.structure.plan import FEW, reduce
 from bayesevidence.target import Target
 
@@ -105,6 +105,10 @@ class Job:
         nearby = self.rng.standard_normal((6, integrand.dim)) @ modes.frames[0].T
         nearby[0] = 0.0
         self.calibrate(modes.points[0] + 1.3 * nearby)
+        if not integrand.reduction.exact and len(modes) == 1 and integrand.dim <= 8:
+            # With many groups, a finer inner rule moves the mode by several standard deviations.
+            again, reached = search(integrand, modes.points, modes.frames)
+            modes = again if reached.any() else modes
         integrand.undefined = []
         return modes
 
