@@ -8,7 +8,8 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesevidence.backends.finish import finished
 from bayesevidence.backends.job import Estimate, Job, UnsuitableError, short_of_target
@@ -59,7 +60,7 @@ def fit(job: Job, full_rank: bool) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
         start = np.zeros(2 * d + below[0].size)
         return unpack(
-            optimize.minimize(
+            scipy.optimize.minimize(
                 loss,
                 start,
                 jac=True,

@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesevidence.backends import importance
 from bayesevidence.backends.finish import finished
@@ -112,7 +113,7 @@ def solve(posterior: np.ndarray, proposed: np.ndarray) -> tuple[float, float, fl
         )
 
     finite = np.concatenate([posterior.ravel(), proposed[np.isfinite(proposed)]])
-    log_z = optimize.brentq(
+    log_z = scipy.optimize.brentq(
         imbalance, max(finite.min(), posterior.min() - 1e6) - 50, finite.max() + 50, xtol=1e-9
     )
     first, second = (np.exp(each - log_sum(each)) * each.size for each in shares(log_z))

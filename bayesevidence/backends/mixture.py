@@ -1,13 +1,13 @@
 """Mixtures of multivariate Student-t distributions, as proposals."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
+import scipy
 from scipy import special
-from scipy.interpolate import CubicSpline
-from scipy.stats import qmc
 
 from bayesevidence.backends.weights import effective_size, normalised
 from bayesevidence.graph import linalg
@@ -24,7 +24,7 @@ class Sobol:
     """Independent randomisations of one scrambled Sobol sequence."""
 
     def __init__(self, dim: int, n_copies: int, rng: np.random.Generator) -> None:
-        self._engine = qmc.Sobol(dim, bits=BITS, rng=rng)
+        self._engine = scipy.stats.qmc.Sobol(dim, bits=BITS, rng=rng)
         self._masks = rng.integers(2**BITS, size=(n_copies, 1, dim))
 
     def next(self, n: int) -> np.ndarray:
@@ -33,13 +33,13 @@ class Sobol:
 
 
 @cache
-def radii(dof: float) -> CubicSpline:
+def radii(dof: float) -> Callable[[np.ndarray], np.ndarray]:
     """Maps a normal draw to the log of a Student-t's random scale, to about ten digits."""
     z = np.linspace(-7.5, 7.5, 601)
     below, above = (
         f(dof / 2, special.ndtr(-np.abs(z))) for f in (special.gammaincinv, special.gammainccinv)
     )
-    return CubicSpline(z, np.log(dof / 2 / np.where(z < 0, below, above)) / 2)
+    return scipy.interpolate.CubicSpline(z, np.log(dof / 2 / np.where(z < 0, below, above)) / 2)
 
 
 def log_student(squared: np.ndarray, dof: float, d: int) -> np.ndarray:

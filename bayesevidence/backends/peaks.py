@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from bayesevidence.graph.algebra import apply
 from bayesevidence.graph.expr import FLOAT, Expr, constant, in_order, linear
@@ -70,7 +70,7 @@ def newton_climb(
         usable = abs(value) < 1e100 and (np.abs(slopes) < 1e100).all()
         return (-value, -slopes) if usable else (1e100, np.zeros_like(step))
 
-    found = optimize.minimize(
+    found = scipy.optimize.minimize(
         loss,
         np.zeros(integrand.dim),
         jac=True,

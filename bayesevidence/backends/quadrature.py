@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from bayesevidence.backends import line
 from bayesevidence.backends.finish import finished
@@ -52,7 +51,7 @@ def mode_share(modes: Modes, which: int, theta: np.ndarray) -> np.ndarray:
 def grow(job: Job, which: int, spacing: float, seeds: np.ndarray, allowance: float) -> Grid | None:
     """The grid around one mode, or None if it needs more nodes than are allowed."""
     modes, d = job.modes, job.integrand.dim
-    turn = stats.special_ortho_group.rvs(d, random_state=job.rng) if d > 1 else np.eye(1)
+    turn = np.linalg.qr(job.rng.standard_normal((d, d)))[0]
     centre, frame, shift = modes.points[which], modes.frames[which] @ turn, job.rng.random(d) - 0.5
     log_cell = d * math.log(spacing) + log_volume(frame)
     digits = (2 ** (60 // d)) ** np.arange(d)

@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesevidence.backends.finish import finished
 from bayesevidence.backends.job import Estimate, Job
@@ -81,7 +82,9 @@ def next_step(log_ratios: np.ndarray, remaining: float) -> float:
     top = math.log(remaining)
     if surplus(top) >= 0:
         return remaining
-    return math.exp(optimize.brentq(surplus, -700, top, xtol=0.01) if surplus(-700) > 0 else -700)
+    return math.exp(
+        scipy.optimize.brentq(surplus, -700, top, xtol=0.01) if surplus(-700) > 0 else -700
+    )
 
 
 def run(job: Job, base: Base, n: int, plan: list[tuple[float, Tuning]] | None = None) -> Run:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from bayesevidence.errors import ZeroDensityError
 from bayesevidence.structure.climb import (
@@ -80,7 +80,9 @@ def quasi_newton(integrand: Integrand, start: np.ndarray) -> np.ndarray:
         usable = np.isfinite(value[0]) and np.isfinite(slope).all()
         return (-value[0], -slope[0]) if usable else (1e100, np.zeros_like(theta))
 
-    return optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 500}).x
+    return scipy.optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 500}
+    ).x
 
 
 def ascend(
