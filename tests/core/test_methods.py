@@ -1,5 +1,7 @@
 """Each backend, the fits that users bring, and the options."""
 
+import warnings
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -236,7 +238,9 @@ class TestFits:
             "progressbar": False,
             "compute_convergence_checks": False,
         }
-        fit = pm.sample(600, tune=400, model=model, random_seed=0, **options)
+        # NUTS itself warns when a trial step overflows.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            fit = pm.sample(600, tune=400, model=model, random_seed=0, **options)
         bridged = be.evidence(model, fit, method="bridge", target_error=0.03, random_seed=0)
         assert bridged.log_evidence == pytest.approx(
             be.evidence(model, random_seed=0).log_evidence, abs=0.06
