@@ -1,7 +1,7 @@
 """`be.evidence` beside `pm.sample`, which every bridge-sampling tool has to run first.
 
-Each value is also checked by a second route that shares no integration code with the first:
-bridge sampling on that NUTS fit, with nothing integrated out. Name models to run only those.
+Each value is also checked by a second route: bridge sampling on that NUTS fit with nothing
+integrated out, or SMC where that is unreliable. Name models to run only those.
 """
 
 import logging
