@@ -23,7 +23,7 @@ from bayesevidence.backends import (
     states,
 )
 from bayesevidence.backends.finish import Backend
-from bayesevidence.backends.job import Job
+from bayesevidence.backends.job import Estimate, Job
 from bayesevidence.errors import EvidenceError, warn
 from bayesevidence.progress import progress
 from bayesevidence.results.evidence import Evidence
@@ -158,16 +158,23 @@ def integrate(
     if job.chains and result.method != "bridge":
         faults = bridge.convergence(job, job.chains)[1] if job.chains.points.shape[1] >= 4 else ()
         notes += tuple(f"`idata` was not needed, but has a fault. {fault}" for fault in faults)
+    return replace(
+        as_evidence(problem, result),
+        description=result.how,
+        notes=notes,
+        diagnostics=diagnostics,
+        priors=problem.reading.priors(),
+        random_seed=seed,
+    )
+
+
+def as_evidence(problem: "Problem", result: Estimate) -> Evidence:
+    """A backend's bare answer, with the error of the prior's mass added."""
     return Evidence(
         log_evidence=float(result.log_evidence),
         mcse=math.hypot(result.mcse, problem.mass.mcse),
         method=result.method,
         kind="estimate" if result.kind == "exact" and problem.mass.mcse else result.kind,
-        description=result.how,
         warnings=result.warnings,
-        notes=notes,
-        diagnostics=diagnostics,
-        priors=problem.reading.priors(),
         data=problem.fingerprint,
-        random_seed=seed,
     )

@@ -7,6 +7,7 @@ from bayesevidence.backends import bridge, conjugate, hermite, importance, quadr
 from bayesevidence.backends.finish import Backend, UndefinedDensityError, finished
 from bayesevidence.backends.job import DivergentError, Estimate, Job, UnsuitableError
 from bayesevidence.backends.mixture import Mixture
+from bayesevidence.structure.modes import MAX_DIM
 from bayesevidence.structure.plan import FEW
 
 IMPORTANCE_UP_TO = 100  # Dimensions.
@@ -38,7 +39,7 @@ def routes(job: Job) -> Iterator[tuple[str, Backend, Job]]:
         yield "quadrature", quadrature.estimate, job
     elif integrand.dim <= 6 and 5**integrand.dim < max(job.affordable(0.25), 1000):
         yield "Gauss-Hermite", hermite.estimate, job
-    one_mode = not 0 < integrand.dim <= 500 or len(job.modes) == 1
+    one_mode = not 0 < integrand.dim <= MAX_DIM or len(job.modes) == 1
     if 0 < integrand.dim <= IMPORTANCE_UP_TO and job.modes.complete:
         yield "importance", importance.estimate, job
     if 0 < integrand.dim <= EXPLORATION_UP_TO and integrand.reduction.exact:

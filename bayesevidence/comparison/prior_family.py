@@ -1,19 +1,17 @@
 """One model under many priors."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesevidence.backends.job import Estimate
 from bayesevidence.backends.reweighting import Reweighter, Sketch, sketch, sliced
 from bayesevidence.comparison.prior_grid import Grid, Values
 from bayesevidence.comparison.settings import Settings
 from bayesevidence.errors import EvidenceError
-from bayesevidence.estimate import METHODS
+from bayesevidence.estimate import METHODS, as_evidence
 from bayesevidence.results.evidence import Evidence
 
 if TYPE_CHECKING:
@@ -116,7 +114,7 @@ class Family:
         result = METHODS[method](job)
         # Neighbours assume a prior with mass one.
         helps = method == "auto" and not problem.mass.names
-        return _evidence(problem, result), sketch(job, result) if helps else None
+        return as_evidence(problem, result), sketch(job, result) if helps else None
 
     def reweigh(
         self, cell: list[Values], sketches: list[Sketch], seed: int
@@ -142,16 +140,5 @@ class Family:
                 problem = problem if values is cell[0] else self.problem(dict(values), rng)
                 job = self.settings.job(problem, rng)
             if result := reweighter.estimate(job):
-                found[values] = _evidence(problem, result)
+                found[values] = as_evidence(problem, result)
         return found
-
-
-def _evidence(problem: "Problem", result: Estimate) -> Evidence:
-    return Evidence(
-        log_evidence=float(result.log_evidence),
-        mcse=math.hypot(result.mcse, problem.mass.mcse),
-        method=result.method,
-        kind="estimate" if result.kind == "exact" and problem.mass.mcse else result.kind,
-        warnings=result.warnings,
-        data=problem.fingerprint,
-    )

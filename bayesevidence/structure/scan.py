@@ -121,13 +121,15 @@ def hidden_peaks(
         0.3 if axes.size and is_blind(integrand, mode, frame, axes, rng) else 0.003
     )
     n = int(min(allowance / (integrand.work + 200) / max(axes.size, 1), 40_000))
+    if not axes.size or n < 100:
+        return np.zeros((0, mode.size)), np.zeros((0, mode.size, mode.size))
+    seen = data_values(integrand.target)
+    seen = seen[:: 1 + 4 * seen.size // n]
     starts, frames = [], []
-    for axis in axes if n >= 100 else ():
+    for axis in axes:
         # Evenly across the prior, at every scale near the initial point, and at the data's values.
         even, start = np.quantile(draws[:, axis], np.linspace(0, 1, n // 2)), integrand.start[axis]
         near = start + (even[::2] - start) * 10 ** -rng.uniform(0, 4, even[::2].size)
-        seen = data_values(integrand.target)
-        seen = seen[:: 1 + 4 * seen.size // n]
         line = np.unique(np.concatenate([even, near, seen[(seen > even[0]) & (seen < even[-1])]]))
         points = np.tile(mode, (line.size, 1))
         points[:, axis] = line
