@@ -20,12 +20,9 @@ from bayesevidence.graph.expr import BOOL, Expr, Shape, broadcast, constant, res
 # How many nodes back a rule looks. The limits keep building linear in the size of the graph.
 FACTOR_DEPTH = 4
 SUM_DEPTH = 8
-TRANSPOSE_DEPTH = 16
 MAX_DIFFERENCE_ENTRIES = 2**20  # Of the matrix that stands for a difference of running sums.
 ROUNDING = 1e-15  # Constants such as sqrt(2) / sqrt(2) should cancel despite this.
-# NumPy is several times slower on so short a last axis, such as a mixture's, given so many rows.
-SHORT_AXIS = 8
-MANY_ROWS = 16
+MANY_ROWS = 16  # Enough to repay a search for the distinct ones.
 
 
 def apply(op: str, *operands: Expr | float) -> Expr:
@@ -212,27 +209,6 @@ def power(a: Expr, b: Expr) -> Expr | None:
     return a if equals(b, 1) else constant(1.0) if equals(b, 0) else None
 
 
-def last_axis_first(x: Expr, done: dict[Expr, Expr], depth: int = TRANSPOSE_DEPTH) -> Expr:
-    """The transposed array, computed in that order as far back as it is elementwise."""
-    if x not in done:
-        if x.op in graph.FUNCTIONS and depth and x.size > x.shape[-1]:
-            args = [
-                last_axis_first(ex.padded(arg, x.ndim), done, depth - 1) if arg.size > 1 else arg
-                for arg in x.args
-            ]
-            done[x] = Expr(x.op, args, (x.shape[-1], *x.shape[:-1]), x.dtype, bounds=x.bounds)
-        else:
-            done[x] = take(x, np.moveaxis(ex.positions(x.shape), -1, 0))
-    return done[x]
-
-
-def sum_in_logs(x: Expr, axes: tuple[int, ...]) -> Expr:
-    """The log-sum-exp along the axes."""
-    if axes == (x.ndim - 1,) and x.shape[-1] <= SHORT_AXIS and x.size >= MANY_ROWS * x.shape[-1]:
-        return ex.reduce("logsumexp", last_axis_first(x, {}), (0,))
-    return ex.reduce("logsumexp", x, axes)
-
-
 def log(x: Expr) -> Expr | None:
     if not x.args:
         return None
@@ -254,7 +230,7 @@ def log(x: Expr) -> Expr | None:
     if x.op == "neg" and a.op == "expm1":
         return apply("log1mexp", a.args[0])
     if x.is_sum and (a.op == "exp" or is_sum_of_exponentials(x)):
-        return sum_in_logs(apply("log", a), x.data[1])
+        return ex.reduce("logsumexp", apply("log", a), x.data[1])
     if x.op == "add" and a.op == "exp" and (equals(b, 1) or b.op == "exp"):
         return (
             apply("logaddexp", a.args[0], b.args[0]) if b.sources else apply("softplus", a.args[0])

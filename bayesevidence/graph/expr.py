@@ -138,6 +138,10 @@ class Call:
     spends: bool = False
     thread_safe: bool = True
 
+    @property
+    def is_elementwise(self) -> bool:
+        return self.core is not None and not any(self.core)
+
 
 def widen(value: Any) -> np.ndarray:
     """The value in double precision, whatever precision the model was written in."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesevidence.graph.expr import Expr, in_order
-from bayesevidence.graph.program import kernel
+from bayesevidence.graph.program import kernel, unbatched
 
 MAX_LINES = 3000
 UNARY = "abs exp expm1 log log1p sqrt sign sin cos tan sinh cosh tanh arctan floor ceil"
@@ -71,7 +71,7 @@ def scalar_source(name: str, output: Expr) -> str | None:
         elif node.op == "input":
             own = [f"x[{i}]" for i in range(node.data.start, node.data.stop)]
         elif node.op in ("take", "broadcast", "concat"):
-            own = list(kernel(node)(*(each[None, None] for each in args)).flat)
+            own = list(kernel(node)(*map(unbatched, args)).flat)
         elif (found := formulas(node, args)) is None:
             return None
         else:

@@ -37,7 +37,7 @@ def conditions(check: Expr) -> list[Expr]:
 
 def is_elementwise(expr: Expr) -> bool:
     if expr.op == "call":
-        return expr.data.core is not None and not any(expr.data.core)
+        return expr.data.is_elementwise
     return expr.op in FUNCTIONS or expr.op == "broadcast"
 
 

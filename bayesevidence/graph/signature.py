@@ -15,7 +15,7 @@ from scipy import sparse
 
 from bayesevidence.graph.elementwise import FUNCTIONS
 from bayesevidence.graph.expr import Expr, in_order
-from bayesevidence.graph.program import kernel
+from bayesevidence.graph.program import kernel, unbatched
 
 if TYPE_CHECKING:
     from bayesevidence.graph.sums import Addends
@@ -55,9 +55,9 @@ def hashes(exprs: Sequence[Expr], inputs: np.ndarray) -> dict[Expr, np.ndarray] 
     found: dict[Expr, np.ndarray] = {}
     for node in order:
         if node.op == "constant":
-            found[node] = hashed(node.data)
+            found[node] = unbatched(hashed(node.data))
         elif node.op == "input":
-            found[node] = inputs[node.data].reshape(1, 1, *node.shape)
+            found[node] = unbatched(inputs[node.data].reshape(node.shape))
         else:
             found[node] = hash_of(node, [found[arg] for arg in node.args])
     return found
@@ -81,7 +81,7 @@ def repeats(expr: Expr, most: float) -> tuple[np.ndarray, np.ndarray] | None:
     for unit, inputs in zip((1, 1j), np.random.default_rng(0).random((2, dim)), strict=True):
         if not (found := hashes([expr], inputs)):
             return None
-        own = np.broadcast_to(found[expr], (1, 1, *expr.shape)).ravel().round(DECIMALS)
+        own = np.broadcast_to(found[expr], (*expr.shape, 1, 1)).ravel().round(DECIMALS)
         if np.count_nonzero(np.diff(np.sort(own))) > most:
             return None
         keys += unit * own

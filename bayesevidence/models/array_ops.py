@@ -15,7 +15,7 @@ from scipy import sparse
 
 from bayesevidence.graph import Expr, sources_of
 from bayesevidence.graph import expr as ex
-from bayesevidence.graph.algebra import apply, fold, sum_in_logs
+from bayesevidence.graph.algebra import apply, fold
 from bayesevidence.models.compat import Apply, class_of
 from bayesevidence.models.operations import perform
 from bayesevidence.models.scalar_ops import as_kind
@@ -118,7 +118,7 @@ def reduced(name: str, x: Expr, axis: Any) -> Expr:
     if name == "all" and x.op == "concat" and x.dtype == ex.BOOL:
         # Kept apart, conditions can be tied to the elements that they concern.
         return fold("and", (reduced(name, part, None) for part in x.args))
-    return sum_in_logs(x, axes) if name == "logsumexp" else ex.reduce(name, x, axes)
+    return ex.reduce(name, x, axes)
 
 
 def log_softmax(node: Apply, x: Expr) -> Expr:
