@@ -1,6 +1,5 @@
 """Factorise the precision of a block of variables: minus the Hessian of a log density in them."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -158,11 +157,12 @@ class BandedPrecision(Precision):
         allowance = min(1e5 + 5 * self._probing_work, MAX_ASSEMBLED)
         try:
             scores = self.ordered(self.derivatives.scores)
-            values, places = jacobian_products(scores, directions, allowance)
+            values, which, places = jacobian_products(scores, directions, allowance)
         except TooDenseError:
             return None
-        shape = self._probes.shape
-        program = Program([ex.reshape(ex.scatter(values, places, math.prod(shape)), shape)])
+        index = np.zeros(self._probes.shape, int)
+        index.flat[places] = 1 + which
+        program = Program([ex.take(ex.concat([ex.constant(0.0), values]), index)])
         return program if program.work < self._probing_work else None
 
     @cached_property

@@ -84,7 +84,7 @@ class SparsePrecision(Precision):
         hubs &= hubs.sum() > FEW_HUBS
         probed, traced = np.flatnonzero(hubs), np.flatnonzero(~hubs)
         scores = ex.concat(held.scores)
-        values, places = jacobian_products(
+        values, which, places = jacobian_products(
             only(scores, traced) if probed.size else scores,
             held.by_input(ex.selection_matrix(traced, n)),
             MAX_ASSEMBLED,
@@ -103,7 +103,7 @@ class SparsePrecision(Precision):
         lower = np.flatnonzero((rows >= columns)[: places.size])
         kept = np.append(lower, np.arange(places.size, rows.size))
         self._places = layout.places(*np.sort([rows[kept], columns[kept]], 0)[::-1])
-        self._entries = Program([-only(values, lower)])
+        self._entries = Program([-only(values, which[lower])])
         self._hub_probes = -ex.selection_matrix(probed, n).toarray()
         self._hub_products = Program(
             [ex.concat(held.hessian_products)] if probed.size else [],

@@ -18,12 +18,15 @@ from bayesevidence.graph import expr as ex
 from bayesevidence.graph.algebra import narrowed
 from bayesevidence.graph.expr import selection_matrix, summation_matrix
 from bayesevidence.graph.gradient import through_reduction
+from bayesevidence.graph.signature import hashed
 
 MAX_NODES = 1500  # A longer graph, such as an unrolled loop, takes seconds to trace.
 MAX_TERMS = 40  # An array with more has them collapsed into one.
 JOINED_UP_TO = 512  # Values of a term that shares its product with others.
 PRODUCT_ENTRIES = 1000  # The fixed cost of one sparse product, in entries.
 DENSE_SHARE = 0.25  # Of nonzeros, above which a dense product is quicker.
+MANY_ROWS = 500  # Enough to repay a search for the distinct ones.
+MOST_DISTINCT = 0.6
 ONE = ex.constant(1.0)
 
 
@@ -95,8 +98,21 @@ def merged(terms: list[Term]) -> list[Term]:
     return list(found.values())
 
 
+def distinct_rows(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """The rows that differ, and which each one is. A factorial design has few."""
+    every = np.arange(matrix.shape[0])
+    if every.size < MANY_ROWS:
+        return matrix, every
+    matrix.sum_duplicates()
+    twin = sparse.csr_array((hashed(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    keys = twin @ np.random.default_rng(0).random(matrix.shape[1])
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    repays = first.size < MOST_DISTINCT * every.size and not (matrix[first[which]] != matrix).nnz
+    return (matrix[first], which) if repays else (matrix, every)
+
+
 def collapsed(terms: list[Term], shape: Shape, n_directions: int) -> Term:
-    """The sum of the terms, with one value for each derivative that is not zero."""
+    """The sum of the terms, with one value for each distinct derivative that is not zero."""
     by_scale: dict[tuple[Expr, int], list[tuple[np.ndarray, sparse.coo_array, Term]]] = {}
     for number, term in enumerate(terms):
         term = term.settled(shape)
@@ -105,7 +121,8 @@ def collapsed(terms: list[Term], shape: Shape, n_directions: int) -> Term:
         is_large = term.values.size > JOINED_UP_TO
         by_scale.setdefault((term.scale, is_large * (number + 1)), []).append((place, each, term))
     places = []
-    parts = []
+    parts: list[Expr] = []
+    origins = []
     for (scale, _), group in by_scale.items():
         values = [term.values for *_, term in group]
         place, rows = np.unique(np.concatenate([x[0] for x in group]), return_inverse=True)
@@ -118,13 +135,17 @@ def collapsed(terms: list[Term], shape: Shape, n_directions: int) -> Term:
             (entries, (rows, np.concatenate(columns))), (place.size, starts[-1])
         )
         places.append(place)
+        gather, which = distinct_rows(gather)
+        origins.append(ex.starts_of(parts)[-1] + which)
         is_dense = gather.nnz > DENSE_SHARE * math.prod(gather.shape)
         part = ex.linear(gather.toarray() if is_dense else gather, ex.concat(values))
         parts.append(part if scale is ONE else apply("chain", part, scale))
     used, where = np.unique(np.concatenate(places), return_inverse=True)
-    count = np.arange(used.size)
+    every = ex.concat(parts)
+    sources = selection_matrix(np.concatenate(origins), every.size)
+    adder, which = distinct_rows(selection_matrix(where, used.size).T.tocsr() @ sources)
     matrix = selection_matrix(used // n_directions, math.prod(shape)).T.tocsr()
-    return Term(matrix, used % n_directions, count, ex.scatter(ex.concat(parts), where, used.size))
+    return Term(matrix, used % n_directions, which, ex.linear(adder, every))
 
 
 class ForwardMode:
@@ -193,9 +214,10 @@ class ForwardMode:
 
 def jacobian_products(
     output: Expr, directions: Mapping[Expr, np.ndarray], allowance: float
-) -> tuple[Expr, np.ndarray]:
-    """The nonzero derivatives of a vector, and their flat places in an array (direction, element).
+) -> tuple[Expr, np.ndarray, np.ndarray]:
+    """The distinct derivatives of a vector, which each nonzero one is, and the places of those.
 
+    The places are in a flattened array (direction, element).
     `directions` holds, for each input, an array shaped (direction, element of that input).
     """
     n = next(iter(directions.values())).shape[0]
@@ -221,4 +243,4 @@ def jacobian_products(
             raise TooDenseError
         whole = collapsed(found[output], output.shape, n)
     places = whole.directions * output.size + whole.matrix.tocoo().row
-    return whole.values, places
+    return whole.values, whole.which, places

@@ -249,7 +249,7 @@ def add_up(part: Addends, n_rows: int) -> Expr:
         return take(expr, columns) * constant(part.weights)
     else:
         matrix = sparse.csr_array((part.weights, (part.rows, columns)), (n_rows, expr.size))
-        if expr.bounds.finite and matrix.nnz > DENSE_SHARE * n_rows * expr.size > MANY_ELEMENTS:
+        if expr.bounds.finite and matrix.nnz > DENSE_SHARE * n_rows * expr.size > SMALL_LEAF:
             matrix = matrix.toarray()
     return linear(matrix @ expr.data, expr.args[0]) if expr.op == "linear" else linear(matrix, expr)
 

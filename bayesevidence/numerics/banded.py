@@ -5,6 +5,7 @@ narrow band), fixed and crossed effects (the border), and dense blocks (all bord
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -16,16 +17,23 @@ from bayesevidence.numerics import linalg
 DENSE_UP_TO = 4  # Coordinates for which a band saves nothing.
 WIDER_BY_BLOCK = 2.5
 MAX_VARIABLES = 8  # That are tried in turn as the last in the band.
+# Rough nanoseconds for each stored entry, besides the dense products.
+ENTRY_WORK = 20
+BLOCK_ENTRY_WORK = 8
 OVERFLOW = 1e140  # Its square is near the largest double.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """An ordering of coordinates whose first `n_band` meet only within `width` of each other."""
+    """An ordering of coordinates whose first `n_band` meet only within `width` of each other.
+
+    A band `in_blocks` is cut into independent pieces of `width + 1`, as correlated slopes are.
+    """
 
     order: np.ndarray
     n_band: int
     width: int
+    in_blocks: bool = False
 
     @property
     def n_colours(self) -> int:
@@ -40,7 +48,8 @@ class Layout:
         """The cost of one factorisation."""
         border = self.order.size - self.n_band
         dense = self.n_band * (self.width + border) ** 2 + border**3 / 3
-        return dense / 15 + 20 * self.order.size * self.n_probes
+        per_entry = BLOCK_ENTRY_WORK if self.in_blocks else ENTRY_WORK
+        return dense / 15 + per_entry * self.order.size * self.n_probes
 
     def probes(self) -> np.ndarray:
         """Directions whose products with the matrix reveal every entry."""
@@ -94,7 +103,9 @@ def choose_layout(
             order, width = band_order(within, degree[band])
             border = np.flatnonzero(~mask)
             border = border[np.lexsort((typical[border], hubs[border]))]
-            layouts.append(Layout(np.concatenate([band[order], border]), band.size, width))
+            rows, columns = np.argsort(order)[np.array(within.nonzero())] // (width + 1)
+            in_blocks = not band.size % (width + 1) and bool((rows == columns).all())
+            layouts.append(Layout(np.append(band[order], border), band.size, width, in_blocks))
     return min(layouts, key=lambda layout: layout.work + layout.n_probes * probe_work)
 
 
@@ -106,7 +117,10 @@ class Factor:
 
     def __init__(self, layout: Layout, products: np.ndarray) -> None:
         self.n_band = n_band = layout.n_band
-        self.failed = ~(np.abs(products).max((1, 2)) < OVERFLOW)
+        self._in_blocks = layout.in_blocks
+        flat = products.reshape(len(products), -1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.failed = ~(np.vecdot(flat, flat) < OVERFLOW**2)
         if self.failed.any():
             products = np.where(self.failed[:, None, None], layout.probes(), products)
         self.log_det = np.zeros(len(products))
@@ -147,11 +161,27 @@ class Factor:
             return np.zeros(right.shape)
         if self.band.shape[-1] == 1:
             return right / self.band[:, None, :, 0]
+        if self._in_blocks and right.shape[1] > 2 * self.band.shape[-1]:
+            inverses = self._block_inverses if trans == "N" else self._block_inverses.mT
+            solved = np.empty(right.shape)
+            np.matmul(self._by_block(right), inverses, out=self._by_block(solved))
+            return solved
         columns = right.transpose(1, 0, 2).reshape(right.shape[1], -1).T
         solved = lapack.dtbtrs(
             self.band.reshape(len(columns), -1).T, columns, uplo="L", trans=trans
         )[0]
         return solved.T.reshape(right.shape[1], len(right), -1).transpose(1, 0, 2)
+
+    def _by_block(self, vectors: np.ndarray) -> np.ndarray:
+        """A view shaped (matrix, block, vector, coordinate)."""
+        return vectors.reshape(*vectors.shape[:2], -1, self.band.shape[-1]).swapaxes(1, 2)
+
+    @cached_property
+    def _block_inverses(self) -> np.ndarray:
+        """L⁻ᵀ for each block. Small products are many times quicker than LAPACK's banded solver."""
+        n_matrices, n, size = self.band.shape
+        units = np.tile(np.eye(size), (n_matrices, 1, n // size))
+        return self._by_block(self._solve_band(units, "N")).copy()
 
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
         """L⁻¹ times vectors shaped (matrix, vector, coordinate)."""

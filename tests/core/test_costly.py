@@ -66,9 +66,11 @@ def test_sparse_hessian_products_match_differences(name):
     target, inputs, slope = slope_of(lambda: LIKELIHOODS[name](predictor()))
     directions = rng.normal(size=(3, target.dim)) * (rng.random((3, target.dim)) < 0.3)
     directions *= np.isin(range(target.dim), np.r_[*(x.data for x in inputs)])
-    values, places = jacobian_products(slope, {x: directions[:, x.data] for x in inputs}, 1e8)
+    values, which, places = jacobian_products(
+        slope, {x: directions[:, x.data] for x in inputs}, 1e8
+    )
     shape = (len(directions), slope.size)
-    products = ex.reshape(ex.scatter(values, places, shape[0] * shape[1]), shape)
+    products = ex.reshape(ex.scatter(ex.take(values, which), places, shape[0] * shape[1]), shape)
     point = target.start + 0.4 * rng.normal(size=target.dim)
     up, down = (Program([slope])(point + step * directions)[0] for step in (1e-7, -1e-7))
     found = Program([products])(point[None])[0][0]
