@@ -1,6 +1,8 @@
 """Rank sequences of eliminations by the predicted cost of integrating what they leave."""
 
 import math
+from functools import cached_property
+from itertools import permutations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +16,7 @@ from bayesevidence.elimination.discrete import Enumeration
 from bayesevidence.elimination.kinds import ELIMINATIONS
 from bayesevidence.errors import UnsuitableError
 from bayesevidence.graph import evaluate, sources_of
-from bayesevidence.graph.expr import concat
+from bayesevidence.graph.expr import concat, in_order
 from bayesevidence.graph.gradient import NoGradientError
 from bayesevidence.integrand import Integrand
 from bayesevidence.modes.search import MAX_DIM, search_work
@@ -29,6 +31,7 @@ PRECISION_WORTH = 1.5  # Above it, a far smaller error is still worth so many ti
 GOOD_ENOUGH = 2 * SECOND  # With few dimensions left and this cost, the search for plans ends.
 # Latent values form funnels with their scales. Each one that is left in makes sampling dearer.
 FUNNEL_FACTOR = 1.25
+PRODUCTS = ("mul", "div", "matmul", "call")
 CENTRED_FACTOR = 3  # The same for a funnel that cannot be non-centred.
 RISK_FACTOR = 1e4  # What a plan that may miss mass is taken to cost, in multiples of its work.
 # A filter sees modes that a Gaussian proposal can miss, which is worth so many times the work.
@@ -155,6 +158,22 @@ def leaves_a_funnel(integrand: Integrand) -> bool:
     )
 
 
+def has_free_scale(target: Target) -> np.ndarray:
+    """Marks long variables whose prior has parents, or which scales or indicators multiply."""
+    products = (node for node in in_order([target.density]) if node.op in PRODUCTS)
+    pairs = {(a.sources, b.sources) for node in products for a, b in permutations(node.args, 2)}
+    marked = np.zeros(target.dim, bool)
+    for x in target.variables:
+        own = x.input.sources
+        if not x.support and x.input.size >= FEWEST_LATENT:
+            scales = sources_of(
+                y.input for y in target.variables if y.support or y.input.size < x.input.size
+            )
+            is_multiplied = any(a & own and b & scales and not b & own for a, b in pairs)
+            marked[x.input.data] = is_multiplied or bool(x.log_prior.sources & ~own)
+    return marked
+
+
 class Search:
     """Applies each kind of elimination after each other, until one plan is good enough."""
 
@@ -166,15 +185,16 @@ class Search:
         with np.errstate(all="ignore"):
             self._extend(Integrand(job.target))
 
+    @cached_property
+    def _scaled(self) -> np.ndarray:
+        return has_free_scale(self.job.target)
+
     @property
     def ranked(self) -> list[Integrand]:
         latent = np.zeros(self.job.target.dim, bool)
         for integrand in self.works:
             latent[integrand.inner] |= integrand.dim > 0
-        for variable in self.job.target.variables:
-            latent[variable.input.data] &= (
-                not variable.support and variable.input.size >= FEWEST_LATENT
-            )
+        latent &= latent.any() and self._scaled
 
         def rank(integrand: Integrand) -> tuple[float, bool, int, bool]:
             n_latent = np.count_nonzero(latent[integrand.coordinates])
