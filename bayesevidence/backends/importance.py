@@ -55,10 +55,13 @@ N_HEAVIEST = 2048  # Draws that are all kept for refitting, beside a thinning of
 N_THINNED = 2**14
 # Nominal seconds, and how far past the target to go while less than that is spent.
 MARGINS = ((0.02, 100), (0.25, 4))
-MARGIN = 1.5
-# Where one evaluation takes this work, and no inner integral needs a part of the target.
-COSTLY_WORK = 300e-6 * SECOND
-COSTLY_MARGIN = 1.1
+# After that, it leaves room for an inner integral that is sampled, or for one by quadrature.
+SAMPLED_MARGIN = 1.5
+QUADRATURE_MARGIN = 1.25
+EXACT_MARGIN = 1.1
+OVERSHOOT = 1.2  # Multiplies the draws that should reach the target, to save another look.
+LEAST_GROWTH = 4  # Draws are added in blocks of one part in so many.
+COSTLY_WORK = 300e-6 * SECOND  # Of one evaluation.
 
 
 def is_costly(job: "Job") -> bool:
@@ -67,7 +70,9 @@ def is_costly(job: "Job") -> bool:
 
 
 def last_margin(job: "Job") -> float:
-    return COSTLY_MARGIN if job.integrand.work > COSTLY_WORK and job.integrand.exact else MARGIN
+    if job.integrand.sampled:
+        return SAMPLED_MARGIN
+    return EXACT_MARGIN if job.integrand.exact else QUADRATURE_MARGIN
 
 
 def pilot(job: "Job", proposal: Proposal, n: int) -> WeightedSample:
@@ -155,9 +160,12 @@ def doublings(job: "Job", sampler: ImportanceSampler) -> Iterator[float]:
         if mcse < wanted or not math.isfinite(mcse):
             return
         yield seconds * min((mcse / wanted) ** 2, 4) / 4
-        # Short of room for a doubling, there may be some for a part of one.
+        # A part of a doubling may be all that is needed, or all that there is room for.
         room = job.affordable(math.inf) * job.integrand.work / SECOND / seconds_per_pair
-        sampler.extend(min(sampler.n_pairs, 2 ** int(math.log2(max(room, FIRST_PAIRS[0])))))
+        needed = sampler.n_pairs * min(OVERSHOOT * (mcse / wanted) ** 2 - 1, 1)
+        block = max(min(sampler.n_pairs / LEAST_GROWTH, room), FIRST_PAIRS[0])
+        block = 2 ** int(math.log2(block))
+        sampler.extend(block * math.ceil(max(min(needed, room), 1) / block))
 
 
 def sampled_for(job: "Job", proposal: Proposal, seconds: float) -> ImportanceSampler:
@@ -202,6 +210,7 @@ def restarted(
     job: "Job", proposal: Proposal, refitted: Callable[[WeightedSample], Proposal]
 ) -> Iterator[Estimate]:
     """Sample from a proposal. If that goes badly, have it `refitted` and start over."""
+    result = None
     for seconds in RESTARTS:
         if seconds * SECOND > FEWEST_TO_LEARN * job.integrand.work:
             result = summary(sampled_for(job, proposal, seconds))
@@ -214,7 +223,9 @@ def restarted(
             proposal = refitted(thinned(result.sample))
     sampler = ImportanceSampler(job.integrand, proposal, job.rng)
     for _ in doublings(job, sampler):
-        yield summary(sampler)
+        # If the budget ends here, a longer run is worth more than the start of a better one.
+        if not result or result.problems or len(sampler) >= len(result.sample) / 4:
+            yield summary(sampler)
     yield summary(sampler)
 
 

@@ -95,14 +95,17 @@ class ImportanceSampler:
         self._sums = np.zeros((size, N_REPLICATES))
         self._products = np.zeros((size, size))
 
+    def __len__(self) -> int:
+        return 2 * N_REPLICATES * self.n_pairs
+
     @property
     def sample(self) -> WeightedSample:
         return WeightedSample.joined(self._kept)
 
     def extend(self, n_pairs: int) -> None:
-        """Add so many pairs of draws, a power of two, to each replicate."""
-        step = min(n_pairs, MAX_STEP)
-        for _ in range(n_pairs // step):
+        """Add so many pairs of draws to each replicate. The first batch must be a power of two."""
+        for done in range(0, n_pairs, MAX_STEP):
+            step = min(n_pairs - done, MAX_STEP)
             uniform = self._sobol.next(step)
             reflected = np.concatenate([uniform[..., :2], 1 - uniform[..., 2:]], axis=-1)
             self._add(weighed(self.log_density, self.proposal, np.stack([uniform, reflected], 2)))
@@ -111,7 +114,7 @@ class ImportanceSampler:
     def _add(self, drawn: WeightedSample) -> None:
         log_unit = max(self._log_unit, drawn.log_weights.max(), -1e300)
         # A batch with the heaviest draw so far is kept, since the diagnostics must see that draw.
-        has_room = 2 * self.n_pairs * N_REPLICATES * (self.proposal.dim + 2) < MAX_STORED
+        has_room = len(self) * (self.proposal.dim + 2) < MAX_STORED
         if has_room or log_unit > self._log_unit:
             self._kept.append(drawn)
         for row in (self._sums[0], self._products[0], self._products[:, 0]):

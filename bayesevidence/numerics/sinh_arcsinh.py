@@ -6,6 +6,7 @@ the transform is (exp(right × a) - exp(-left × a)) / (left + right), which has
 tail (Jones and Pewsey 2009).
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,7 +23,8 @@ MAX_ANGLE = 200  # Its sinh can still be squared.
 SCALE_IN_DEVIATIONS = 1.6  # Mean absolute deviations.
 NEGLIGIBLE = 1e-3  # A weight, relative to a typical one.
 MAX_FITTED = 2**20  # Numbers in the sample that a fit uses.
-FIT_WORK = 500  # Rough nanoseconds for each of them.
+FIT_WORK = 40  # Rough nanoseconds for each of them.
+N_BINS = 64
 # A pattern search for the two powers.
 STEPS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
 MOVES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [1, -1], [-1, 1]])[..., None]
@@ -48,6 +50,18 @@ def skewed_arcsinh(v: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.nda
         if not (np.abs(step) > TOLERANCE).any():
             break
     return np.copysign(a, v)
+
+
+def binned(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A histogram of each column: the weighted mean in each bin, and its mass."""
+    shape = (N_BINS, x.shape[1])
+    places = (x - x.min(0)) * ((N_BINS - 1) / (np.ptp(x, axis=0) + 1e-300))
+    cells = (np.nan_to_num(places).round().astype(int) * shape[1] + np.arange(shape[1])).ravel()
+    masses, totals = (
+        np.bincount(cells, (weights[:, None] * each).ravel(), math.prod(shape)).reshape(shape)
+        for each in (np.ones(x.shape), x)
+    )
+    return totals / (masses + 1e-300), masses
 
 
 @dataclass(frozen=True)
@@ -106,11 +120,12 @@ class SinhArcsinh:
         weights = normalised(log_weights[useful])
         centre = weights @ x
         scale = SCALE_IN_DEVIATIONS * weights @ np.abs(x - centre) + 1e-300
-        angles = np.arcsinh((x - centre) / scale)
+        angles, masses = binned(np.arcsinh((x - centre) / scale), weights)
 
         def score(powers: np.ndarray) -> np.ndarray:
             v, derivative = skewed_sinh(angles, powers[..., :1, :], powers[..., 1:, :])
-            return weights @ np.log(derivative) - np.log(weights @ v**2 - (weights @ v) ** 2) / 2
+            mean, square, log_slope = ((masses * x).sum(-2) for x in (v, v**2, np.log(derivative)))
+            return log_slope - np.log(square - mean**2) / 2
 
         powers = identity = np.ones((2, columns.size))
         with np.errstate(all="ignore"):
