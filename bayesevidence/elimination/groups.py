@@ -113,8 +113,6 @@ class GroupIntegral:
         hashes = np.random.default_rng(0).random((2, self.target.dim))
         hashes[:, self.groups.members] = hashes[:, self.groups.members[:1]]
         found = [signatures(self.groups.terms, self.n_groups, each) for each in hashes]
-        if found[0] is None:
-            return self
         rounded = np.round(np.array(found).T, DECIMALS)
         distinct, labels = np.unique(rounded, axis=0, return_inverse=True)
         if len(distinct) > MOST_DISTINCT * self.n_groups:

@@ -158,12 +158,22 @@ def sub(a: Expr, b: Expr) -> Expr | None:
     return a if equals(b, 0) else complement(b) if equals(a, 1) else None
 
 
+def zeros_outside(op: str, a: Expr, b: Expr) -> Expr | None:
+    """(x c) b as (x b) c, so that a logarithm can split it even where the constant c is zero."""
+    factor = scaled_by_zeros(a)
+    if factor and not factor.bounds.positive and b.bounds.positive and b.bounds.finite:
+        return apply(op, a.args[0], b) * factor
+    return None
+
+
 def mul(a: Expr, b: Expr) -> Expr | None:
     if not a.sources:
         return b * a
-    if not b.sources and a.op == "neg":
+    if b.sources:
+        return zeros_outside("mul", a, b) or zeros_outside("mul", b, a)
+    if a.op == "neg":
         return a.args[0] * -b
-    if not b.sources and a.op == "mul" and not a.args[1].sources:
+    if a.op == "mul" and not a.args[1].sources:
         factor = a.args[1] * b
         cancels = factor.bounds.low > 1 - ROUNDING and factor.bounds.high < 1 + ROUNDING
         return a.args[0] if cancels else a.args[0] * factor
@@ -180,7 +190,7 @@ def div(a: Expr, b: Expr) -> Expr | None:
     if a.bounds.positive and b.bounds.positive and is_sum_of_exponentials(b):
         # A softmax written by hand, which would overflow.
         return apply("exp", apply("log", a) - apply("log", b))
-    return None
+    return zeros_outside("div", a, b)
 
 
 def is_exponential(x: Expr, depth: int = FACTOR_DEPTH) -> bool:

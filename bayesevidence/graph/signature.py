@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesevidence.graph.elementwise import FUNCTIONS
-from bayesevidence.graph.expr import Expr, in_order
+from bayesevidence.graph.expr import Expr, Shape, in_order
 from bayesevidence.graph.program import kernel, unbatched
 
 if TYPE_CHECKING:
@@ -32,10 +32,27 @@ def hashed(values: np.ndarray) -> np.ndarray:
     return (bits / 2.0**64).reshape(np.shape(values))
 
 
+def wave(name: str, args: list[np.ndarray]) -> np.ndarray:
+    """Stands for the elementwise function of this name."""
+    phase = zlib.crc32(name.encode()) / 2**32
+    return np.sin(phase + sum(each * np.sqrt(2 + i) for i, each in enumerate(args)))
+
+
+def unrelated(shape: Shape, number: int) -> np.ndarray:
+    """Hashes that agree with no others, for a node that has this number."""
+    return unbatched(np.random.default_rng([number, 1]).random(shape))
+
+
+def hash_of_call(node: Expr, args: list[np.ndarray], number: int) -> np.ndarray:
+    """No two calls are taken to agree, nor two elements of one unless it is elementwise."""
+    if node.data.is_elementwise:
+        return np.broadcast_to(wave(f"call {number}", args), (*node.shape, 1, 1))
+    return unrelated(node.shape, number)
+
+
 def hash_of(node: Expr, args: list[np.ndarray]) -> np.ndarray:
     if node.op in FUNCTIONS:
-        phase = zlib.crc32(node.op.encode()) / 2**32
-        return np.sin(phase + sum(each * np.sqrt(2 + i) for i, each in enumerate(args)))
+        return wave(node.op, args)
     twin = copy.copy(node)
     if node.op == "reduce":
         twin.data = "sum", node.data[1]
@@ -47,15 +64,16 @@ def hash_of(node: Expr, args: list[np.ndarray]) -> np.ndarray:
     return kernel(twin)(*args)
 
 
-def hashes(exprs: Sequence[Expr], inputs: np.ndarray) -> dict[Expr, np.ndarray] | None:
-    """Those of every node's elements, given one for each coordinate. None if any is opaque."""
-    order = in_order(exprs)
-    if any(node.op == "call" for node in order):
-        return None
+def hashes(exprs: Sequence[Expr], inputs: np.ndarray) -> dict[Expr, np.ndarray]:
+    """Those of every node's elements, given one for each coordinate."""
     found: dict[Expr, np.ndarray] = {}
-    for node in order:
-        if node.op == "constant":
+    for number, node in enumerate(in_order(exprs)):
+        if node.op == "constant" and node.dtype.kind in "fib":
             found[node] = unbatched(hashed(node.data))
+        elif node.op == "constant":
+            found[node] = unrelated(node.shape if node.dtype != object else (), number)
+        elif node.op == "call":
+            found[node] = hash_of_call(node, [found[arg] for arg in node.args], number)
         elif node.op == "input":
             found[node] = unbatched(inputs[node.data].reshape(node.shape))
         else:
@@ -63,10 +81,9 @@ def hashes(exprs: Sequence[Expr], inputs: np.ndarray) -> dict[Expr, np.ndarray] 
     return found
 
 
-def signatures(parts: Sequence["Addends"], n_rows: int, inputs: np.ndarray) -> np.ndarray | None:
+def signatures(parts: Sequence["Addends"], n_rows: int, inputs: np.ndarray) -> np.ndarray:
     """One for each row of a sum."""
-    if not (found := hashes([part.expr for part in parts], inputs)):
-        return None
+    found = hashes([part.expr for part in parts], inputs)
     terms = (
         (part.rows, hashed(part.weights) * np.sin(number + found[part.expr].ravel()[part.columns]))
         for number, part in enumerate(parts)
@@ -79,8 +96,7 @@ def repeats(expr: Expr, most: float) -> tuple[np.ndarray, np.ndarray] | None:
     dim = max(node.data.stop for node in in_order([expr]) if node.op == "input")
     keys = np.zeros(expr.size, complex)
     for unit, inputs in zip((1, 1j), np.random.default_rng(0).random((2, dim)), strict=True):
-        if not (found := hashes([expr], inputs)):
-            return None
+        found = hashes([expr], inputs)
         own = np.broadcast_to(found[expr], (*expr.shape, 1, 1)).ravel().round(DECIMALS)
         if np.count_nonzero(np.diff(np.sort(own))) > most:
             return None

@@ -42,7 +42,7 @@ MAX_ENTRIES = 2**26
 MANY_ELEMENTS = 1000
 UNREPEATED = ("input", "square")
 MOST_DISTINCT = 0.6
-MAX_HASHED = 200  # Nodes behind a leaf.
+MAX_HASHED = 500  # Nodes behind a leaf.
 DENSE_SHARE = 0.25
 SMALL_LEAF = 64  # Elements.
 MANY_LEAVES = 60
@@ -142,10 +142,18 @@ def split(part: Addends) -> list[Addends] | None:
     return None
 
 
+def without_repeats(valid: Expr) -> Expr:
+    """A condition on a whole array, which looks only at the elements that differ."""
+    is_whole = valid.op == "reduce" and valid.data[0] == "all" and valid.size == 1
+    if is_whole and (few := distinct(valid.args[0])):
+        return reshape(reduce("all", few[0], (0,)), valid.shape)
+    return valid
+
+
 def invalid_counts(part: Addends) -> Iterator[Addends]:
     """Counts of a checked density's invalid parameters, element by element where possible."""
     for valid in conditions(part.expr):
-        invalid = apply("to_float", apply("not", valid))
+        invalid = apply("to_float", apply("not", without_repeats(valid)))
         yield Addends(invalid, part.rows, part.places(invalid), np.ones(part.rows.size))
 
 
