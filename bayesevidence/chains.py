@@ -6,6 +6,9 @@ import numpy as np
 
 from bayesevidence.budget import SECOND, current_budget, spend
 from bayesevidence.errors import UnsuitableError
+from bayesevidence.graph.expr import in_order
+from bayesevidence.graph.program import work
+from bayesevidence.target import Target
 from bayesevidence.wording import listed
 
 if TYPE_CHECKING:
@@ -18,20 +21,41 @@ MAX_STORED = 2**26  # Numbers in one run of NUTS, warm-up included. It holds sev
 COMPILING = 3 * SECOND
 NUTS_DEPTHS = range(4, 11)  # A tree of depth k takes up to 2^k leapfrog steps.
 LEAPFROG_WORK = 3000  # Rough nanoseconds for one, besides the gradient.
+COMPILED_GRADIENT = 1.5  # Its cost, in evaluations of the terms.
+STEPS_IN_ONE_DIMENSION = 8
+LARGEST_SHARE = (
+    0.8  # Of the budget, for a run whose trees all reach the cap. Its draws need the rest.
+)
 MAX_WATCHED = 200  # Coordinates whose R-hat is computed.
 MAX_R_HAT = 1.05
 R_HAT_NOISE = 3  # Over the chains' length, this is how far chance alone may raise R-hat.
 MAX_DIVERGENT = 0.01  # As a share of the draws.
 
 
-def leapfrog_work(job: "Job", n_draws: int) -> float:
-    """The cost of one leapfrog step for every draw of a run."""
-    return N_CHAINS * (N_TUNE + n_draws) * (job.target.gradient_work / 2 + LEAPFROG_WORK)
+def leapfrog_work(target: Target, n_draws: int) -> float:
+    """The cost of one leapfrog step for every draw of a run.
+
+    PyMC computes every term as it was written, with no sufficient statistics and no merged rows.
+    """
+    terms = [each.log_prior for each in target.variables] + list(target.penalties.values())
+    terms += [each.log_likelihood for each in target.observations]
+    as_written = sum(work(node) for node in in_order(terms) if node.args)
+    return N_CHAINS * (N_TUNE + n_draws) * (COMPILED_GRADIENT * as_written + LEAPFROG_WORK)
+
+
+def typical_steps(target: Target) -> float:
+    """A typical tree grows as the fourth root of the dimension (Beskos et al. 2013)."""
+    return STEPS_IN_ONE_DIMENSION * target.dim**0.25
 
 
 def nuts_work(job: "Job", n_draws: int) -> float:
-    """A typical tree grows as the fourth root of the dimension (Beskos et al. 2013)."""
-    return COMPILING + leapfrog_work(job, n_draws) * 8 * job.target.dim**0.25
+    return COMPILING + leapfrog_work(job.target, n_draws) * typical_steps(job.target)
+
+
+def pay_for_long_trees(target: Target, n_draws: int, mean_steps: float) -> None:
+    """Debit what a finished run took beyond its forecast, so that the next one has less room."""
+    with current_budget().suspended():
+        spend(leapfrog_work(target, n_draws) * max(mean_steps - typical_steps(target), 0))
 
 
 def most_draws(job: "Job") -> int:
@@ -49,7 +73,8 @@ def run_nuts(job: "Job", n_draws: int) -> "Chains":
             f"NUTS draws of {job.target.dim:,} parameters would not fit in memory. Raise `effort`, "
             "or pass a fit as `idata`."
         )
-    longest = current_budget(job.effort).remaining / leapfrog_work(job, n_draws)
+    affordable = LARGEST_SHARE * current_budget(job.effort).remaining
+    longest = affordable / leapfrog_work(job.target, n_draws)
     spend(nuts_work(job, n_draws))
     job.report(f"Running NUTS for {n_draws:,} draws")
     depth = max(each for each in NUTS_DEPTHS if 2**each < longest or each == NUTS_DEPTHS[0])

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 
+from bayesevidence.chains import pay_for_long_trees
 from bayesevidence.errors import EvidenceError
 from bayesevidence.graph import Shape, sources_of
 from bayesevidence.graph.expr import in_order
@@ -138,6 +139,8 @@ class Problem:
                 compute_convergence_checks=False,
                 var_names=[rv.name for rv in model.free_RVs],
             )
+        if "n_steps" in (stats := fits.group(idata, "sample_stats")):
+            pay_for_long_trees(self.target, draws, float(stats["n_steps"].mean()))
         return fits.read_fit(self.reading, fits.posterior_of(idata), idata)
 
 
