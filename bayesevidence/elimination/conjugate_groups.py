@@ -10,13 +10,13 @@ density at the mode gives c. The result is an expression, so it has a gradient o
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesevidence.elimination.base import Elimination, columns, open_variables
+from bayesevidence.elimination.base import Elimination, Reduced, columns, open_variables
 from bayesevidence.elimination.groups import Groups
 from bayesevidence.elimination.partition import MIN_GROUPS
 from bayesevidence.elimination.predictive import Predictive, Rows
@@ -24,7 +24,7 @@ from bayesevidence.graph import Expr, Program, apply
 from bayesevidence.graph import expr as ex
 from bayesevidence.graph.gradient import gradient
 from bayesevidence.graph.selection import substituted
-from bayesevidence.graph.sums import decompose, weighted_sum
+from bayesevidence.graph.sums import addends, decompose, weighted_sum
 from bayesevidence.numerics.logs import log_gamma_draws
 from bayesevidence.target import GRADIENT_WORK, Target, Variable
 from bayesevidence.wording import counted, listed
@@ -167,13 +167,28 @@ class ConjugateGroups(Elimination):
                 taken |= kernel.mode.sources
         return cls(target, kernels) if kernels else None
 
+    @property
+    def _modes(self) -> dict[Expr, Expr]:
+        return {each.variable.input: each.mode for each in self.kernels}
+
     @cached_property
     @np.errstate(all="ignore")
     def factor(self) -> Expr:
-        modes = {each.variable.input: each.mode for each in self.kernels}
-        (total,) = substituted([self.local.density], modes)
+        (total,) = substituted([self.local.density], self._modes)
         widths = ex.concat([each.log_width for each in self.kernels])
         return ex.reshape(total, ()) + ex.reduce("sum", widths, (0,))
+
+    @np.errstate(all="ignore")
+    def apply(self) -> Reduced:
+        """Beside indicators the terms stay apart, so that those can be summed group by group."""
+        indicators = (x for x in self.local.variables if x.support and x.input.size >= MIN_GROUPS)
+        if not any(each.input in self.neighbours for each in indicators):
+            return super().apply()
+        terms = self.local.terms
+        exprs = substituted([term.expr for term in terms], self._modes)
+        heights = [replace(term, expr=expr) for term, expr in zip(terms, exprs, strict=True)]
+        widths = [addends(each.log_width) for each in self.kernels]
+        return Reduced.of(self.target, [*self._rest, *heights, *widths], after=self)
 
     @cached_property
     def _marginal(self) -> Program:

@@ -38,10 +38,12 @@ class States:
     `columns` is groups by coordinates; the groups share their states. An unbounded count is
     first cut off well past its prior's draws, and `sums` goes on wherever that leaves mass out.
     Some draws that are too remote for the first range are kept as `scouts`, the last of the states.
+    Each group stands for `counts` identical ones.
     """
 
-    def __init__(self, target: Target, columns: np.ndarray) -> None:
+    def __init__(self, target: Target, columns: np.ndarray, counts: np.ndarray | int = 1) -> None:
         self.columns = columns
+        self.counts = counts
         support = target.support[columns]
         self.ends = self.limits = np.stack([support[..., 0].min(0), support[..., 1].max(0)])
         self.scouts = np.zeros((0, columns.shape[1]))
@@ -102,7 +104,7 @@ class States:
             for masses in tables(points[rows], states):
                 total = log_sum_exp(masses, 1)
                 spills.append(states._spills(masses, total))
-                totals.append(total.sum(1))
+                totals.append((total * self.counts).sum(1))
             found = np.concatenate(totals)
             spilt = np.concatenate(spills)
             if spilt.any() and states.wider().count > most:

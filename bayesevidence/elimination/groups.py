@@ -25,6 +25,7 @@ from bayesevidence.elimination.groups_predictive import LatentGroups
 from bayesevidence.elimination.partition import GroupSet, find_groups
 from bayesevidence.elimination.predictive import Predictive, Rows
 from bayesevidence.elimination.shared_grid import SharedGrid, weighted_gradient
+from bayesevidence.elimination.state_sums import StateSum
 from bayesevidence.elimination.warm_start import WarmStart
 from bayesevidence.graph import expr as ex
 from bayesevidence.graph.curvature import is_concave
@@ -80,7 +81,7 @@ class GroupIntegral:
         self.groups = groups
         self.n_groups = len(members)
         discrete = target.discrete[members[0]]
-        self.states = States(target, members[:, discrete])
+        self.states = States(target, members[:, discrete], groups.counts)
         self.density = density = weighted_sum(groups.terms, self.n_groups)
         self.smooth = members[:, ~discrete]
         self.gaussian = members[:, :0]
@@ -108,7 +109,7 @@ class GroupIntegral:
     @functools.cached_property
     def merged(self) -> "GroupIntegral":
         """The same integral, with one group standing for all that have the same density."""
-        if not self._is_plain or self.n_groups < FEWEST_TO_MERGE:
+        if not (self.is_log_concave and self.states.whole) or self.n_groups < FEWEST_TO_MERGE:
             return self
         hashes = np.random.default_rng(0).random((2, self.target.dim))
         hashes[:, self.groups.members] = hashes[:, self.groups.members[:1]]
@@ -119,6 +120,13 @@ class GroupIntegral:
             return self
         merged = GroupIntegral(self.target, self.groups.merged(labels.ravel()))
         return merged if merged.is_log_concave else self
+
+    @functools.cached_property
+    def working(self) -> "GroupIntegral | StateSum":
+        """The cheapest way to `marginal` and its gradient."""
+        if self.varied.size:
+            return self.merged
+        return StateSum.of(self.target, self.merged.groups, self.states) or self.merged
 
     @functools.cached_property
     def _grid(self) -> SharedGrid | None:
@@ -275,7 +283,7 @@ class GroupIntegral:
             blocks = self._blocks(*self._modes(chunk, states), level or self.level)
             masses = functools.reduce(np.logaddexp, (log_sum_exp(block[0], 1) for block in blocks))
             masses = masses.reshape(len(chunk), -1, self.n_modes, self.n_groups)
-            yield log_sum_exp(masses, 2) * self.groups.counts
+            yield log_sum_exp(masses, 2)
 
     def marginal(self, points: np.ndarray) -> np.ndarray:
         """The sum of the groups' log integrals."""
@@ -584,7 +592,7 @@ class Groups(Elimination):
 
     @property
     def work(self) -> float:
-        return sum(each.marginal_work for each in self._merged)
+        return sum(each.working.marginal_work for each in self.integrals)
 
     @property
     def draw_work(self) -> float:
@@ -597,10 +605,10 @@ class Groups(Elimination):
 
     @functools.cached_property
     def _gradients(self) -> list[Callable[[np.ndarray], np.ndarray]]:
-        return [each.differentiated(self.neighbours) for each in self._merged]
+        return [each.working.differentiated(self.neighbours) for each in self.integrals]
 
     def marginal(self, points: np.ndarray) -> np.ndarray:
-        return np.sum([each.marginal(points) for each in self._merged], 0)
+        return np.sum([each.working.marginal(points) for each in self.integrals], 0)
 
     def gradient(self, points: np.ndarray) -> np.ndarray:
         return np.sum([each(points) for each in self._gradients], 0)
