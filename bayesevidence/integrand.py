@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +12,24 @@ from bayesevidence import threads
 from bayesevidence.budget import spend
 from bayesevidence.elimination.base import Elimination, columns
 from bayesevidence.graph.expr import in_order
-from bayesevidence.reparameterisation.base import Reparameterisation
+from bayesevidence.numerics.quasi_newton import WithGradient
+from bayesevidence.numerics.tilt import Tilt
+from bayesevidence.reparameterisation.base import LogDensity, Reparameterisation
 from bayesevidence.target import Target
 
 HEAVY_TAILED = {"Cauchy", "StudentT", "SkewStudentT", "MvStudentT", "Mixture", "CustomDist"}
 POINT_WORK = 100  # Rough nanoseconds to hand over one point.
 CHUNK = 2**19  # Numbers in the whole points that are held at once.
 MAP_WORK = 50  # The same for each coordinate, to reparameterise it.
-MAP_STEP = 1e-7  # Relative, to differentiate a reparameterisation.
-# With fewer dimensions and less work, that costs more than the gradient saves.
-MAPPED_GRADIENT_FROM = 30
-MAPPED_GRADIENT_WORK = 50_000
 DIFFERENCE = 1e-6  # Relative, in place of a gradient that is undefined.
 MAX_DIFFERENCED = 500
 UNDEFINED_KEPT = (16, 256)  # Batches, and points of each.
+
+
+class Substitute(NamedTuple):
+    log_density: LogDensity
+    work: float
+    with_gradient: WithGradient | None
 
 
 class Integrand:
@@ -41,6 +46,10 @@ class Integrand:
         The whole point that gives every coordinate outside θ its value.
     maps
         Applied in turn, they take θ to the model's own coordinates. The search for modes sets them.
+    tilt
+        Added to the log density where an inner integral falls short, and taken from its correction.
+    has_lost_tail
+        Whether it falls short by more than a tilt can mend.
     unscanned
         The frequencies that this search could not afford to scan as finely as they need.
     """
@@ -52,17 +61,20 @@ class Integrand:
         self.origin = target.start
         self.coordinates = np.sort(self.reduced.coordinates)
         self.maps: tuple[Reparameterisation, ...] = ()
+        self.tilt = Tilt()
+        self.has_lost_tail = False
         self.undefined: list[np.ndarray] = []
         self.notes: set[str] = set()
         self.unscanned: set[str] = set()
         self.n_evaluations = 0
         self._is_warm = False
-        self._substitute: tuple[Callable[[np.ndarray], np.ndarray], float] | None = None
+        self._substitute: Substitute | None = None
 
     def holding(self, coordinates: np.ndarray, values: np.ndarray | None = None) -> "Integrand":
         """The conditional density with these coordinates fixed, by default where they start."""
         held = copy.copy(self)
         held.maps = ()
+        held.tilt = Tilt()
         held.coordinates = np.setdiff1d(self.coordinates, coordinates)
         if values is not None:
             held.origin = self.origin.copy()
@@ -70,11 +82,11 @@ class Integrand:
         return held
 
     def with_density(
-        self, log_density: Callable[[np.ndarray], np.ndarray], work: float
+        self, log_density: LogDensity, work: float, with_gradient: WithGradient | None = None
     ) -> "Integrand":
         """Another density of θ, such as a surrogate or a truncation, with its cost at a point."""
         other = copy.copy(self)
-        other._substitute = log_density, work
+        other._substitute = Substitute(log_density, work, with_gradient)
         return other
 
     @property
@@ -112,7 +124,7 @@ class Integrand:
         return (
             POINT_WORK
             + MAP_WORK * self.dim * len(self.maps)
-            + (self._substitute[1] if self._substitute else self.reduced.work)
+            + (self._substitute.work if self._substitute else self.reduced.work)
         )
 
     @property
@@ -129,11 +141,17 @@ class Integrand:
         return np.flatnonzero(marked[self.coordinates])
 
     @property
+    def scales(self) -> np.ndarray:
+        """The axes of bounded variables that have a single value, as most scales do."""
+        variables = self.target.variables
+        single = columns([x.input for x in variables if x.transform and x.input.size == 1])
+        return np.flatnonzero(np.isin(self.coordinates, single))
+
+    @property
     def gradient_repays(self) -> bool:
         """Whether a gradient would be cheaper than differences. Forecasts assume that it exists."""
         reduced = self.reduced
-        is_cheap = self.dim < MAPPED_GRADIENT_FROM and reduced.work < MAPPED_GRADIENT_WORK
-        if self._substitute or self.discrete.any() or (self.maps and is_cheap):
+        if (self._substitute and not self._substitute.with_gradient) or self.discrete.any():
             return False
         return not self.eliminations or reduced.gradient_work < self.dim * reduced.work
 
@@ -147,16 +165,21 @@ class Integrand:
         return self._substitute is not None
 
     @property
+    def _is_plain(self) -> bool:
+        return not (self._substitute or self.maps or self.tilt)
+
+    @property
     def is_log_concave(self) -> bool:
         """Whether it provably is. A marginal of a log-concave density is log-concave too."""
-        return not (self._substitute or self.maps) and self.target.is_log_concave
+        return self._is_plain and self.target.is_log_concave
 
     @property
     def concave(self) -> np.ndarray:
         """Marks axes in which there is provably a single mode, wherever the others are."""
-        holds = not (self._substitute or self.maps)
         concave = self.target.concave_coordinates
-        return np.isin(self.coordinates, concave) & np.isin(self.inner, concave).all() & holds
+        return (
+            np.isin(self.coordinates, concave) & np.isin(self.inner, concave).all() & self._is_plain
+        )
 
     def embed(self, theta: np.ndarray) -> np.ndarray:
         """Whole points, with the other coordinates at the origin."""
@@ -187,9 +210,11 @@ class Integrand:
 
         def log_density(chunk: np.ndarray) -> np.ndarray:
             if self._substitute:
-                return self._substitute[0](chunk)
+                return self._substitute.log_density(chunk)
             points, factor = self._mapped(chunk)
-            return self.reduced.log_density(points) + factor
+            return (
+                self.reduced.log_density(points) + factor + (self.tilt(chunk) if self.tilt else 0)
+            )
 
         with np.errstate(all="ignore"):
             values = self._shared(log_density, self._chunks(theta, self.work))
@@ -200,7 +225,12 @@ class Integrand:
 
     def with_gradient(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where only the gradient is undefined, as behind a saturated link, differences serve."""
+        if self._substitute and self._substitute.with_gradient:
+            return self._substitute.with_gradient(theta)
         values, gradients = self._with_own_gradient(theta)
+        if self.tilt:
+            values = values + self.tilt(theta)
+            gradients = gradients + self.tilt.gradient(theta)
         for row in np.flatnonzero(np.isfinite(values) & np.isnan(gradients).any(1)):
             axes = np.flatnonzero(np.isnan(gradients[row]))[:MAX_DIFFERENCED]
             steps = DIFFERENCE * (1 + np.abs(theta[row, axes]))
@@ -220,19 +250,17 @@ class Integrand:
         )
         if not self.maps:
             return self._defined(theta, values[:, 0]), gradients
-        # The chain rule, by differences of the maps alone, which are cheap.
-        points, factor = self._mapped(theta)
-        chained = np.empty_like(gradients)
-        for axes in np.array_split(
-            np.arange(self.dim), min(self.dim, 1 + points.size * self.dim // CHUNK)
-        ):
-            steps = MAP_STEP * (1 + np.abs(theta.T[axes]))
-            moves = steps[..., None] * np.eye(self.dim)[axes, None]
-            moved, more = self._mapped((theta + moves).reshape(-1, self.dim))
-            shifts = moved[:, self.coordinates].reshape(moves.shape) - points[:, self.coordinates]
-            change = np.vecdot(shifts, gradients) + np.reshape(more, steps.shape) - factor
-            chained[:, axes] = (change / steps).T
-        return self._defined(theta, values[:, 0] + factor), chained
+        stages = [np.tile(self.origin, (len(theta), 1))]
+        stages[0][:, self.coordinates] = theta
+        whole = np.zeros(stages[0].shape)
+        whole[:, self.coordinates] = gradients
+        with np.errstate(all="ignore"):
+            for each in self.maps:
+                stages.append(stages[-1].copy())
+                values[:, 0] += each.outward(stages[-1])
+            for each, points in zip(self.maps[::-1], stages[-2::-1], strict=True):
+                whole = each.pulled_back(points, whole)
+        return self._defined(theta, values[:, 0]), whole[:, self.coordinates]
 
     def guess(self, n: int, rng: np.random.Generator) -> np.ndarray:
         theta = self.theta_of(self.target.guess(n, rng))
@@ -257,7 +285,7 @@ class Integrand:
             pieces = np.array_split(self.embed(theta), n)
             found = self._shared(completed, pieces, rng.spawn(n) if n > 1 else [rng])
         points, corrections = map(np.concatenate, zip(*found, strict=True))
-        return points, corrections
+        return points, corrections - self.tilt(theta)
 
     def start_from(self, theta: np.ndarray) -> None:
         """Start inner searches from their results at this point."""

@@ -96,9 +96,9 @@ def one_fold(job: "Job", proposal: Gaussian, chains: np.ndarray) -> BridgeFit:
 
 def annealed_fold(annealer: Annealer, chains: np.ndarray, n_steps: int) -> BridgeFit:
     """Like `one_fold`, with a path from each draw."""
-    posterior = annealer.log_ratios(np.concatenate(chains), n_steps, True).reshape(chains.shape[:2])
+    posterior = annealer.paths(np.concatenate(chains), n_steps, True)[1].reshape(chains.shape[:2])
     starts = annealer.gaussian.draw(posterior.size, annealer.rng)
-    return optimal_bridge(posterior, annealer.log_ratios(starts, n_steps, False))
+    return optimal_bridge(posterior, annealer.paths(starts, n_steps, False)[1])
 
 
 def bridge(job: "Job", draws: np.ndarray) -> tuple[BridgeFit, Gaussian]:
@@ -109,7 +109,7 @@ def bridge(job: "Job", draws: np.ndarray) -> tuple[BridgeFit, Gaussian]:
     result = averaged(list(map(partial(one_fold, job), proposals, folds)))
     if result.mcse > job.target_error and job.integrand.has_gradient:
         annealers = [
-            Annealer(job.integrand, proposal, job.rng).tuned(np.concatenate(chains))
+            Annealer(job.integrand.with_gradient, proposal, job.rng).tuned(np.concatenate(chains))
             for proposal, chains in zip(proposals, training, strict=True)
         ]
         # In evaluations. A leapfrog step needs a gradient and products with the Gaussian's axes.

@@ -19,6 +19,7 @@ from bayesevidence.backends.base import Estimate, Estimator, Forecast
 from bayesevidence.backends.tempered_importance import HOW
 from bayesevidence.budget import spend
 from bayesevidence.errors import UnsuitableError
+from bayesevidence.modes.labels import Labels
 from bayesevidence.numerics.proposals import Mixture
 from bayesevidence.numerics.sample import WeightedSample
 from bayesevidence.numerics.weights import normalised
@@ -35,12 +36,15 @@ N_FITTED = 4096
 MAX_COMPONENTS = 6
 N_EVALUATIONS = 100_000  # In a typical run.
 MAX_STATES = 100_000  # A count with more is simply rounded.
-PARTICLE_SECONDS = 0.005  # For one evaluation of all the particles.
+PARTICLE_SECONDS = 0.003  # For one evaluation of all the particles.
 MAX_WIDTH = 300  # States that a blur spans.
 BLUR_WIDTH = 0.2  # Below that, as a share of the effective number of states.
 BLURRED_SHARE = 0.25
 ROUNDING_WORK = 60  # Rough nanoseconds to find one state.
 BLUR_WORK = 8  # Rough nanoseconds for each state and each unit of width.
+# Two runs differ if this share of one's particles is so many nats less likely than all the other's.
+MOST_APART = 0.02
+APART = 3.0
 DEFENCE = 0.04  # The share of a table that is spread evenly over all states.
 
 
@@ -79,6 +83,12 @@ class Dequantised:
             given -= z**2 / 2 + np.log(np.sqrt(2 * np.pi) * np.diff(edges)[state])
         return theta, given
 
+    def log_chances(self, theta: np.ndarray) -> np.ndarray:
+        """Those of each point's states, by the tables."""
+        states = (theta - np.nan_to_num(self.least)).T
+        logs = (np.log(np.diff(x))[states[axis].astype(int)] for axis, x in self.edges.items())
+        return np.sum([np.zeros(len(theta)), *logs], 0)
+
     def spread(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         within = rng.random(theta.shape).clip(1e-6, 1 - 1e-6)
         points = np.where(self.integrand.discrete, theta + within - 0.5, theta)
@@ -103,17 +113,33 @@ def fitted(job: "Job", sample: WeightedSample) -> tuple[Dequantised, "Job", Mixt
     return density, job.on(job.integrand.with_density(density, work)), proposal
 
 
+def refuse_if_apart(job: "Job", particles: np.ndarray, others: np.ndarray) -> None:
+    """Tempering can lose modes. If it has, independent runs keep different ones."""
+    sides = (particles, others)
+    for first, second in (sides, sides[::-1]):
+        density = Dequantised(job, WeightedSample.equal(first))
+        least = density.log_chances(first).min()
+        if np.mean(density.log_chances(second) < least - APART) > MOST_APART:
+            raise UnsuitableError("Independent runs of tempering end in different states.")
+
+
 def run(job: "Job") -> Iterator[Estimate]:
     n = int(np.clip(job.affordable(PARTICLE_SECONDS), smc.fewest(job.integrand.dim), MAX_PARTICLES))
-    particles = smc.explore(job, n, N_SWEEPS).points
+    particles, others = (smc.explore(job, n // 2, N_SWEEPS).points for _ in range(2))
+    if labels := Labels.of(job.integrand, particles):
+        others = labels.aligned(others)
+        particles = labels.aligned(particles)
+        job = job.on(job.integrand.with_density(labels.folded, job.integrand.work + labels.work))
+    refuse_if_apart(job, particles, others)
     # The particles give a rough table, and a pilot sample from it gives a better one.
-    rough, smooth, proposal = fitted(job, WeightedSample.equal(particles))
+    rough, smooth, proposal = fitted(job, WeightedSample.equal(np.vstack([particles, others])))
     pilot = importance.pilot(smooth, proposal.defensive(), N_PILOT)
     if pilot.ess < LEAST_ESS:
         raise UnsuitableError("The states depend too strongly on each other.")
     density, smooth, proposal = fitted(job, replace(pilot, points=rough.rounded(pilot.points)[0]))
     for each in importance.estimates(smooth, proposal):
-        sample = replace(each.sample, points=density.rounded(each.sample.points)[0])
+        points = density.rounded(each.sample.points)[0]
+        sample = replace(each.sample, points=labels.shuffled(points, job.rng) if labels else points)
         yield replace(each, sample=sample, how=HOW)
 
 

@@ -14,21 +14,29 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesevidence.backends.base import Estimate, Estimator, Forecast
+from bayesevidence.backends.by_symmetry import counting_copies
 from bayesevidence.budget import SECOND
 from bayesevidence.modes.search import MAX_DIM
+from bayesevidence.modes.shelves import unreached
+from bayesevidence.numerics.logs import log_sum_exp
+from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.proposals import Mixture
 from bayesevidence.numerics.rqmc import N_REPLICATES, ImportanceSampler, Proposal, importance_sample
 from bayesevidence.numerics.sample import WeightedSample
-from bayesevidence.numerics.weights import effective_size, resample, tail_diagnostics
+from bayesevidence.numerics.weights import effective_size, normalised, resample, tail_diagnostics
 from bayesevidence.wording import counted
 
 if TYPE_CHECKING:
     from bayesevidence.planner.job import Job
 
 DEFAULT_UP_TO = 100  # Dimensions.
+# Above so many dimensions, a mixture needs several refits, at this cost for each square of them.
+EASY_DIM = 7
+FITTING_WORK = 0.004 * SECOND
 THRESHOLDS_UP_TO = 30  # Dimensions, in which tempered particles can take over.
 GROWS_UP_TO = 40  # Dimensions in which the proposal gains components.
 MANY_MODES = 50  # With more, the planner gets the chance to think again.
+LEAST_MODE = 0.005  # Of the mass, by Laplace's method.
 MAX_NEW = 4  # Components gained at once.
 DRAWS_PER_COMPONENT = 10  # Effective draws for each dimension, to fit one to.
 MAX_ROUNDS = 16
@@ -49,12 +57,18 @@ CHEAP_SECONDS = 0.002
 FIRST_PAIRS = (16, 128)  # The fewest and the most, for each replicate.
 # Nominal seconds after which a run that is still imprecise is used to refit the proposal.
 RESTARTS = (0.1, 0.4, 2.0)
+MAX_REPAIRS = 5  # Further refits, each to mass that the proposal was found not to reach.
+CAUTION = 1.4
+UNREACHED = {
+    "missed-mass": "Metropolis steps lead to posterior mass that the proposal does not reach. "
+    "Try method='smc'."
+}
 HOPELESS = 15  # Target errors.
 FEWEST_TO_LEARN = 2000  # Draws.
 N_HEAVIEST = 2048  # Draws that are all kept for refitting, beside a thinning of the others.
 N_THINNED = 2**14
 # Nominal seconds, and how far past the target to go while less than that is spent.
-MARGINS = ((0.02, 100), (0.25, 4))
+MARGINS = ((0.01, 100), (0.06, 3))
 # After that, it leaves room for an inner integral that is sampled, or for one by quadrature.
 SAMPLED_MARGIN = 1.5
 QUADRATURE_MARGIN = 1.25
@@ -113,6 +127,24 @@ def improved(
     return fitted.with_best_tails(points, log_weights, sample.log_densities)
 
 
+def lost_modes(modes: Modes, points: np.ndarray) -> np.ndarray:
+    """Marks the modes that matter, and yet are the nearest to none of the points."""
+    is_visited = np.isin(range(len(modes)), Mixture.around(modes).nearest(points))
+    return ~is_visited & (normalised(modes.log_masses) > LEAST_MODE)
+
+
+def with_lost_modes(job: "Job", proposal: Mixture) -> Mixture:
+    """With a component again at each mode that refitting has drawn them all away from."""
+    modes = job.known_modes
+    if not modes or len(modes) == 1:
+        return proposal
+    lost = modes[lost_modes(modes, proposal.margins.outward(proposal.centres.copy()))]
+    if not len(lost):
+        return proposal
+    share = np.exp(log_sum_exp(lost.log_masses) - log_sum_exp(modes.log_masses))
+    return proposal.joined(proposal.margins.inward(lost.points), lost.scales, min(share, 1 / 2))
+
+
 def pilot_size(job: "Job", proposal: Mixture) -> int:
     d = proposal.dim
     least = max(PILOT_PER_DIMENSION * d, MIN_PILOT)
@@ -145,6 +177,7 @@ def adapt(job: "Job", proposal: Mixture) -> Mixture:
             break
         n_new = min(1 + step, MAX_NEW) if step and efficiency < INEFFICIENT else 0
         proposal = improved(proposal, pooled(samples[-N_POOLED:]), n_new, job.rng, n_modes)
+        proposal = with_lost_modes(job, proposal)
     return best
 
 
@@ -178,8 +211,12 @@ def sampled_for(job: "Job", proposal: Proposal, seconds: float) -> ImportanceSam
 
 
 def summary(sampler: ImportanceSampler) -> Estimate:
-    log_evidence, mcse = sampler.log_integral()
-    sample = sampler.sample
+    found = diagnosed(*sampler.log_integral(), sampler.sample)
+    size = {"n_components": len(sampler.proposal.shares)}
+    return replace(found, diagnostics=found.diagnostics | size)
+
+
+def diagnosed(log_evidence: float, mcse: float, sample: WeightedSample) -> Estimate:
     diagnostics, dominated = tail_diagnostics(sample.log_weights)
     warning = (
         "A few draws dominate the importance weights (Pareto k = "
@@ -192,7 +229,7 @@ def summary(sampler: ImportanceSampler) -> Estimate:
         method="importance",
         how="by importance sampling",
         problems={"dominated": warning} if dominated else {},
-        diagnostics=diagnostics | {"n_components": len(sampler.proposal.shares)},
+        diagnostics=diagnostics,
         sample=sample,
     )
 
@@ -210,23 +247,43 @@ def restarted(
     job: "Job", proposal: Proposal, refitted: Callable[[WeightedSample], Proposal]
 ) -> Iterator[Estimate]:
     """Sample from a proposal. If that goes badly, have it `refitted` and start over."""
+    shelves: list[WeightedSample] = []
+
+    def with_shelves(sample: WeightedSample) -> WeightedSample:
+        return WeightedSample.joined([thinned(sample).scaled_to(1.0), *shelves[-N_POOLED:]])
+
     result = None
-    for seconds in RESTARTS:
-        if seconds * SECOND > FEWEST_TO_LEARN * job.integrand.work:
-            result = summary(sampled_for(job, proposal, seconds))
+    stages = [x for x in RESTARTS if x * SECOND > FEWEST_TO_LEARN * job.integrand.work]
+    for n_repairs_left in range(MAX_REPAIRS, -1, -1):
+        missing = None
+        while stages:
+            result = summary(sampled_for(job, proposal, stages[0]))
             done = result.mcse < job.target_error / last_margin(job) and not result.problems
+            if done or len(stages) == len(RESTARTS):
+                missing = unreached(job, proposal, result.sample)
+            if done or (missing and n_repairs_left):
+                break
             # The first error says too little about the cost to go, as refitting often halves it.
-            if done or seconds > RESTARTS[0] or result.mcse > HOPELESS * job.target_error:
+            if stages.pop(0) > RESTARTS[0] or result.mcse > HOPELESS * job.target_error:
                 yield result
-            if done:
-                return
-            proposal = refitted(thinned(result.sample))
-    sampler = ImportanceSampler(job.integrand, proposal, job.rng)
-    for _ in doublings(job, sampler):
-        # If the budget ends here, a longer run is worth more than the start of a better one.
-        if not result or result.problems or len(sampler) >= len(result.sample) / 4:
-            yield summary(sampler)
-    yield summary(sampler)
+            proposal = refitted(with_shelves(result.sample))
+        else:
+            sampler = ImportanceSampler(job.integrand, proposal, job.rng)
+            for _ in doublings(job, sampler):
+                # If the budget ends here, a longer run is worth more than the start of this one.
+                if not result or result.problems or len(sampler) >= len(result.sample) / 4:
+                    yield summary(sampler)
+            result = summary(sampler)
+            missing = unreached(job, proposal, result.sample)
+        assert result is not None
+        if not (missing and n_repairs_left):
+            yield replace(result, problems=result.problems | (UNREACHED if missing else {}))
+            return
+        if not shelves:
+            # What has been found in part may be missed in part, so it takes a longer look.
+            job = replace(job, target_error=job.target_error / CAUTION).on(job.integrand)
+        shelves.append(missing)
+        proposal = refitted(with_shelves(result.sample))
 
 
 def estimates(job: "Job", proposal: Mixture) -> Iterator[Estimate]:
@@ -234,13 +291,14 @@ def estimates(job: "Job", proposal: Mixture) -> Iterator[Estimate]:
 
     def refitted(sample: WeightedSample) -> Mixture:
         nonlocal proposal
-        proposal = improved(proposal, sample, MAX_NEW, job.rng)
+        proposal = with_lost_modes(job, improved(proposal, sample, MAX_NEW, job.rng))
         return proposal.defensive()
 
     proposal = adapt(job, proposal)
     yield from restarted(job, proposal.defensive(), refitted)
 
 
+@counting_copies
 def run(job: "Job") -> Iterator[Estimate | None]:
     job.require_smooth("Importance sampling", MAX_DIM)
     modes = job.modes
@@ -263,7 +321,8 @@ def predicted_work(job: "Job") -> float:
     """The draws that a fair proposal needs, as measured on the gallery, times the cost of each."""
     d = job.integrand.dim
     n_draws = (6000 + 40 * d * d) * max((0.01 / job.target_error) ** 2, 0.2)
-    return n_draws * (job.integrand.work + 600 + 50 * d)
+    fitting = FITTING_WORK * max(d * d - EASY_DIM**2, 0)
+    return fitting + n_draws * (job.integrand.work + 600 + 50 * d)
 
 
 def forecast(job: "Job") -> Forecast | None:

@@ -44,6 +44,7 @@ N_CANDIDATES = 2**14
 FEWEST_CHECKS = 256
 SAMPLING_SECONDS = 2
 HOW = "by importance sampling through a neural surrogate"
+MARGIN = 1.5  # How far below the target to take the correction's error.
 
 
 class Fit:
@@ -145,7 +146,7 @@ class Fit:
 
 @np.errstate(all="ignore")
 def at_one_mode(job: "Job") -> Estimate:
-    wanted = job.target_error / surrogate.MARGIN
+    wanted = job.target_error / MARGIN
     fit = Fit(job)
     while len(fit.points) < MAX_POINTS:
         fit.refit()

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 MAX_DIM = 40
 MAX_TERMS = 2200
 FIT_SPEED = 2
+FIT_WORK = 50e-6 * SECOND  # Of all the fits, over the cube of the dimension.
 MAX_ADAPTATIONS = 3
 EFFICIENT = 0.2
 MAX_POOR = 2  # Rounds in which the proposal may be half as efficient.
@@ -47,8 +48,7 @@ MAX_PILOTS = 24  # Points to learn from, in multiples of the first pilot.
 OVERSAMPLING = 16  # The surrogate's draws for each pilot point, and first checks for each point.
 EXTRA_DOF = 3.0  # The proposal's degrees of freedom are at most the dimension plus this.
 MAX_SHORTFALL = 0.5
-MARGIN = 1.5  # How far below the target to take the correction's error.
-SAMPLING_MARGIN = 1.2  # And, on top of importance sampling's own margin, the surrogate's.
+SAMPLING_MARGIN = 1.7  # How much further below the target to take the surrogate's own error.
 # Nominal times: for learning, for sampling the surrogate, and for the checks foreseen and made.
 LEARNING_SECONDS = 5
 SECONDS = 2
@@ -57,6 +57,7 @@ CHECKING_SECONDS = 30
 # Stopping when the spread of skewed checks looks small biases it low. Held by tests/calibration.
 STOPPING_INFLATION = 1.25
 MIN_CHECKS = 512
+MOST_GROWTH = 0.5
 UNSEEN_MISFIT = 3.0  # In multiples of the largest that was seen.
 DEFENCE = 0.5  # Checks that ignore the surrogate, for each one that follows it.
 
@@ -218,7 +219,7 @@ class SurrogateFit:
 
 def repays(integrand: Integrand) -> bool:
     d = integrand.dim
-    return 0 < d <= MAX_DIM and integrand.work > 10e-6 * SECOND * (1 + d / 8)
+    return 0 < d <= MAX_DIM and integrand.work > 6e-6 * SECOND * (1 + d / 8)
 
 
 def run(job: "Job") -> Iterator[Estimate]:
@@ -230,11 +231,13 @@ def run(job: "Job") -> Iterator[Estimate]:
         fit.learn()
         sampler = importance.sampled_for(fit.cheap, fit.proposal, SECONDS)
         drawn = sampler.sample
-        wanted = job.target_error / MARGIN
+        allowed = job.target_error / importance.last_margin(job)
+        wanted = math.sqrt(max(allowed**2 - sampler.log_integral()[1] ** 2, allowed**2 / 2))
         checks = Checks(job)
         sample = checks.add(drawn, MIN_CHECKS)
         while checks.error > wanted and len(checks) * (checks.error / wanted) ** 2 <= n_checks:
-            sample = checks.add(drawn, max(MIN_CHECKS, len(checks) // 2))
+            growth = min((checks.error / wanted) ** 2 - 1, MOST_GROWTH)
+            sample = checks.add(drawn, max(MIN_CHECKS // 2, int(growth * len(checks))))
         fit.samples.append(sample)
         if dominated := tail_diagnostics(sample.log_weights)[1]:
             continue
@@ -250,8 +253,10 @@ def forecast(job: "Job") -> Forecast | None:
     suits = job.is_smooth(MAX_DIM) and job.may_be_unimodal and not job.target.has_thresholds
     if not (suits and repays(integrand)):
         return None
-    n_evaluations = (1500 + 20 * integrand.dim**2) * max((0.01 / job.target_error) ** 2, 0.5)
-    return Forecast(n_evaluations * integrand.work, 0.8)
+    d = integrand.dim
+    n_evaluations = (1500 + 20 * d**2) * max((0.01 / job.target_error) ** 2, 0.5)
+    chance = min(0.8, 1 - d / (MAX_DIM + 10))
+    return Forecast(n_evaluations * integrand.work + FIT_WORK * d**3, chance)
 
 
 ESTIMATOR = Estimator(name="importance sampling through a surrogate", run=run, forecast=forecast)

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesevidence.backends import importance, smc
 from bayesevidence.backends.base import Estimate, Estimator, Forecast
+from bayesevidence.backends.by_symmetry import counting_copies
 from bayesevidence.numerics.proposals import Mixture
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def n_particles(job: "Job") -> int:
     return int(min(max(job.affordable(SECONDS) / EVALUATIONS_PER_PARTICLE, fewest), MAX_PARTICLES))
 
 
+@counting_copies
 def run(job: "Job") -> Iterator[Estimate]:
     d = job.integrand.dim
     n = n_particles(job)

@@ -15,6 +15,7 @@ import numpy as np
 
 from bayesevidence.backends import importance
 from bayesevidence.backends.base import Estimate, Estimator, Forecast
+from bayesevidence.backends.by_symmetry import counting_copies
 from bayesevidence.budget import SECOND, current_budget
 from bayesevidence.errors import UnsuitableError
 from bayesevidence.modes.ascent import ascent_work, local_modes
@@ -43,7 +44,7 @@ FEWEST_EFFECTIVE = 30
 FITTED_PER_DIMENSION = 120
 N_POOLED = 3  # The latest pilots, which the maps are fitted to.
 # Tempering is for evaluations of at most this work, and costs so much times (10 + dimension)².
-TEMPERED_UP_TO = 10e-6 * SECOND
+TEMPERED_UP_TO = 6e-6 * SECOND
 TEMPERING_WORK = 0.001 * SECOND
 N_PRIOR_DRAWS = 256
 BASE_RANGE = 3.0  # The middle two thirds of the prior, in the base's standard deviations.
@@ -297,6 +298,7 @@ def are_few(modes: Modes) -> bool:
     return modes.complete and normalised(modes.log_masses)[MAX_MODES:].sum() < LEAST_MODE
 
 
+@counting_copies
 def run(job: "Job") -> Iterator[Estimate | None]:
     job.require_smooth("A transport map", MAX_DIM)
     before = current_budget().spent - job.search_spent

@@ -104,6 +104,8 @@ class Elimination(ABC):
         How it looks for inner mass that it could miss. Empty if there provably is none.
     modes_multiply
         Whether several groups have turned out to have several modes each.
+    preference
+        What it is worth to the planner, in multiples of the work.
     """
 
     description: str
@@ -111,6 +113,7 @@ class Elimination(ABC):
     sampled = False
     check = ""
     modes_multiply = False
+    preference = 1.0
 
     def __init__(
         self, target: Target, inner: np.ndarray, rest: list[Addends] | None = None

@@ -18,6 +18,7 @@ from bayesevidence.budget import SECOND, spend
 from bayesevidence.elimination.base import Elimination, columns
 from bayesevidence.elimination.latent_field import latent_field
 from bayesevidence.elimination.predictive import Predictive, Rows
+from bayesevidence.elimination.running_sums import in_positions
 from bayesevidence.elimination.trees import pairs_read
 from bayesevidence.errors import UnsuitableError
 from bayesevidence.graph import expr as ex
@@ -31,6 +32,10 @@ from bayesevidence.target import Target, Variable
 from bayesevidence.wording import counted
 
 SHORTEST = 8
+# The filter sees modes that a Gaussian proposal can miss, which is worth so many times the work.
+# Where there provably is one mode, it is there in case that proposal fails.
+THOROUGH = 100.0
+FALLBACK = 0.1
 FEWEST_NODES = 96
 MAX_NODES = 4096
 MAX_WORK = SECOND / 4  # At one point.
@@ -120,16 +125,27 @@ class Steps:
 
 
 class Chain(Elimination):
-    """Integrates out one series whose density is not provably log-concave."""
+    """Integrates out one series."""
 
     exact = False
     check = "a finer and wider lattice"
 
     def __init__(
-        self, target: Target, variable: Variable, links: list[Addends], sites: ex.Expr
+        self,
+        target: Target,
+        variable: Variable,
+        series: Target,
+        links: list[Addends],
+        sites: ex.Expr,
     ) -> None:
-        """`sites` has the other terms of each value, and then those that read none."""
+        """`sites` has the other terms of each value, and then those that read none.
+
+        They and the `links` belong to the `series`, in which the variable may be its running sum.
+        """
         super().__init__(target, variable.coordinates)
+        self._series = series
+        is_plain = is_concave(self.local.terms, variable.input.sources)
+        self.preference = FALLBACK if is_plain else THOROUGH
         self.name = variable.name
         values = counted(self.inner.size, "value")
         self.description = f"{values} of a series ({self.name}) by a forward filter"
@@ -144,11 +160,12 @@ class Chain(Elimination):
     def find(cls, target: Target) -> Self | None:
         for variable in latent_field(target):
             x = variable.input
-            terms = [term for term in target.terms if term.expr.sources & x.sources]
-            if len(x.shape) != 1 or x.size < SHORTEST or is_concave(terms, x.sources):
+            if len(x.shape) != 1 or x.size < SHORTEST:
                 continue
+            series = in_positions(target, x) or target
+            terms = [term for term in series.terms if term.expr.sources & x.sources]
             if found := split(terms, variable, target.dim):
-                return cls(target, variable, *found)
+                return cls(target, variable, series, *found)
         return None
 
     def _work(self, size: float) -> float:
@@ -229,7 +246,7 @@ class Chain(Elimination):
             value, masses = self._filtered(point, steps, lattice, 2 * REACH)
             corrections[row] += value
             if np.isfinite(value):
-                point[self.inner] = self._paths(masses, steps, lattice, 1, rng)[0]
+                point[self.inner] = self._values(self._paths(masses, steps, lattice, 1, rng))[0]
         return drawn, corrections
 
     @np.errstate(all="ignore")
@@ -238,14 +255,19 @@ class Chain(Elimination):
         assert self._lattice is not None
         steps = self._steps(point)
         lattice = self._lattice.shifted(rng)
-        return self._paths(self._filtered(point, steps, lattice, REACH)[1], steps, lattice, n, rng)
+        masses = self._filtered(point, steps, lattice, REACH)[1]
+        return self._values(self._paths(masses, steps, lattice, n, rng))
+
+    def _values(self, paths: np.ndarray) -> np.ndarray:
+        """The variable's own, which may be the steps of these paths."""
+        return paths if self._series is self.target else np.diff(paths, prepend=0.0)
 
     def predictive(self, rows: Rows) -> Predictive:
         return PathDraws(self, rows.places)
 
     @cached_property
     def _across_prior(self) -> Lattice:
-        draws = self.target.guess(64, np.random.default_rng(0))[:, self.inner]
+        draws = self._series.guess(64, np.random.default_rng(0))[:, self.inner]
         low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
         reach = PRIOR_REACH * (high - low) / 2
         return Lattice.across(middle - reach, middle + reach, N_SURVEY_NODES)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
-from bayesevidence.elimination.base import columns
+from bayesevidence.elimination.base import Reduced, columns
 from bayesevidence.numerics.low_rank import Root
 
 if TYPE_CHECKING:
@@ -56,7 +56,13 @@ class Rivals:
 
     def _under_power(self, power: float) -> "LatentField":
         target = self.field.target
-        return self.field.on(replace(target, weights=target.weights * power))
+        priors = {term.expr for term in target.prior_terms()}
+        terms = [
+            term if term.expr in priors else replace(term, weights=term.weights * power)
+            for term in target.terms
+            if power or term.expr in priors
+        ]
+        return self.field.on(Reduced.of(target, terms))
 
     def _log_outer(self, points: np.ndarray) -> np.ndarray:
         return self.field.target.log_density(points) - self.field.local.log_density(points)

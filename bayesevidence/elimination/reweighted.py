@@ -31,8 +31,8 @@ from bayesevidence.wording import counted, listed
 
 SIZES = (2, 8)  # The fewest and the most coordinates of a subject.
 FEWEST_SUBJECTS = 4
-LEAST_WORK = 20e-6 * SECOND  # Of the whole likelihood, and of one subject's.
-LEAST_OWN_WORK = 500
+LEAST_WORK = 10e-6 * SECOND  # Of the whole likelihood, and of one subject's.
+LEAST_OWN_WORK = 250
 N_FITTING = 256  # Draws for each subject: in a round of fitting, and for each coordinate at last.
 N_PER_COORDINATE = 512
 MAX_TABLE = 2**21  # Draws in all.

@@ -29,7 +29,7 @@ MAX_NODES = 200
 # Where the grid fails, one is tried with so many times the nodes, and this much more on each side.
 LARGER_NODES = 5
 LARGER_REACH = 0.3
-MASS_WORK = 10  # Rough nanoseconds to add up and check one node of one group.
+MASS_WORK = 5  # Rough nanoseconds to add up and check one node of one group.
 # A normal density's sum of squared shares is this at a spacing of 1.4, where the error is 1e-4.
 MAX_CONCENTRATION = 0.395
 MAX_EDGE = 2e-5  # The share of the first and last nodes.

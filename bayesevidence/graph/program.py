@@ -25,6 +25,7 @@ STEP_WORK = 2500  # Rough nanoseconds to call NumPy once.
 DENSE_WORK = 0.2
 SPARSE_WORK = 2
 LOGSUMEXP_WORK = 12
+BATCHED = 0.5  # The share of those costs that is left in a batch that fits the cache.
 # A long program, or a large constant matrix, costs as much for one point as for many, so its chunks
 # are larger.
 CHUNK_PER_STEP = 600
@@ -110,17 +111,18 @@ def concatenate(*parts: np.ndarray) -> np.ndarray:
 
 def work(expr: Expr) -> float:
     """Rough nanoseconds to compute a node at one point."""
+    return expr.data.work if expr.op == "call" else BATCHED * plain_work(expr)
+
+
+def plain_work(expr: Expr) -> float:
     if expr.op == "linear":
-        return (
-            expr.data.size * (SPARSE_WORK if sparse.issparse(expr.data) else DENSE_WORK) + expr.size
-        )
+        per_entry = SPARSE_WORK if sparse.issparse(expr.data) else DENSE_WORK
+        return expr.data.size * per_entry + expr.size
     if expr.op == "reduce":
         return expr.args[0].size * (LOGSUMEXP_WORK if expr.data[0] == "logsumexp" else 1)
     if expr.op == "matmul":
         return expr.size * (2 + DENSE_WORK * expr.args[0].shape[-1])
-    if expr.op in FUNCTIONS:
-        return expr.size * FUNCTIONS[expr.op].work
-    return expr.data.work if expr.op == "call" else expr.size
+    return expr.size * (FUNCTIONS[expr.op].work if expr.op in FUNCTIONS else 1)
 
 
 def spreads(expr: Expr) -> bool:

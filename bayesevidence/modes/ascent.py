@@ -16,7 +16,9 @@ NEWTON_UP_TO = 40  # Dimensions. Above it L-BFGS goes first, to save Hessians.
 COSTLY_WORK = SECOND / 25  # Of a run, above which it does so in fewer too.
 QUASI_NEWTON_SHARE = 0.25  # Of the usual work of Newton's method.
 MAX_STEPS = 50
-MAX_STEPS_LARGE = 15
+MAX_STEPS_LARGE = 10
+FIRST_STEPS_LARGE = 6
+CREEP = 0.02  # Nats in one step.
 TYPICAL_STEPS = 12
 AXIS_DIFFERENCES = partial(newton.differences, mixed=False)
 # Steps without mixed derivatives: before the first ascent, between looks at the others, and looks.
@@ -96,12 +98,20 @@ def by_gradients(integrand: Integrand) -> bool:
 @np.errstate(all="ignore")
 def local_modes(integrand: Integrand, starts: np.ndarray, scales: np.ndarray) -> Modes:
     """The mode that each start leads to, within a standard deviation. Failures are dropped."""
-    max_steps = MAX_STEPS_LARGE if integrand.dim > NEWTON_UP_TO else MAX_STEPS
     if by_gradients(integrand) and integrand.has_gradient:
         first = scales if scales.ndim == 2 else scales[0]
         starts = quasi_newton_ascent(integrand.with_gradient, starts, first)[0]
-        max_steps = MAX_STEPS_LARGE
-    ends = ascend(integrand, starts, scales, max_steps=max_steps)
+        ends = ascend(integrand, starts, scales, max_steps=FIRST_STEPS_LARGE)
+        # Where it still gains nothing, it is at a kink, and more Hessians would be wasted.
+        rising = np.flatnonzero(~ends.converged & (integrand(ends.points) > ends.values + CREEP))
+        if rising.size:
+            further = ascend(
+                integrand, ends.points[rising], ends.scales[rising], max_steps=MAX_STEPS_LARGE
+            )
+            ends = ends[np.setdiff1d(range(len(ends)), rising).astype(int)].joined(further)
+    else:
+        most = FIRST_STEPS_LARGE + MAX_STEPS_LARGE if integrand.dim > NEWTON_UP_TO else MAX_STEPS
+        ends = ascend(integrand, starts, scales, max_steps=most)
     return ends[np.isfinite(ends.log_masses + ends.points.sum(1))]
 
 
@@ -146,10 +156,13 @@ def screened_modes(
     values = np.full(len(points), -np.inf)
     if with_gradients:
         points, values = quasi_newton_ascent(
-            integrand.with_gradient, points, scales[0], has_arrived=has_arrived
+            integrand.with_gradient, points, scales[0], tolerance=STALLED, has_arrived=has_arrived
         )
-        n_arrived += int(has_arrived(points).sum())
-        points = points[~has_arrived(points) & (values > first.values - HOPELESS)]
+        # At a kink the runs stall in many places, with no valley between them.
+        is_lower = values < first.values + 2 * STALLED
+        arrived = has_arrived(points) | (is_lower & rises_all_the_way(integrand, points, first))
+        n_arrived += int(arrived.sum())
+        points = points[~arrived & (values > first.values - HOPELESS)]
     for _ in range(MAX_LOOKS if len(points) and not with_gradients else 0):
         ends = ascend(integrand, points, scales, max_steps=AXIS_STEPS, mixed=False)
         arrived = has_arrived(ends.points)

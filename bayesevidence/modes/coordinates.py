@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesevidence.integrand import Integrand
+from bayesevidence.modes.search import MAX_DIM, distinct
 from bayesevidence.numerics.modes import Modes
 from bayesevidence.reparameterisation.funnels import NonCentred, non_centred
 from bayesevidence.reparameterisation.tails import Limit, vague_tails
 
-MAX_NON_CENTRED = 100  # Dimensions. Beyond them importance sampling is not used.
 MAX_TAILS = 32
 N_CARRIED = 6  # Modes.
 MAX_FITS = 12  # Each takes its differences across the widths that the last one found.
@@ -19,7 +19,7 @@ SAME_LIMIT = 4.0  # On a log scale.
 
 def funnels(integrand: Integrand) -> list[NonCentred]:
     """A map for each variable that is left to integrate along with what sets its scale."""
-    if integrand.dim > MAX_NON_CENTRED:
+    if integrand.dim > MAX_DIM:
         return []
     target = integrand.target
     free = [x for x in target.variables if np.isin(x.coordinates, integrand.coordinates).all()]
@@ -56,6 +56,7 @@ class Coordinates:
     def fit(self, modes: Modes) -> Modes | None:
         """Fit every map at the best of some modes, and give those in the new coordinates."""
         integrand = self.integrand
+        modes = distinct(modes)[0]
         modes = modes[np.argsort(-modes.log_masses)[:N_CARRIED]]
         if not len(points := integrand.embed(modes.points)):
             return None

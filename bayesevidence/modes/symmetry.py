@@ -17,6 +17,7 @@ from bayesevidence.integrand import Integrand
 from bayesevidence.modes.ascent import local_modes
 from bayesevidence.modes.axis_search import has_components
 from bayesevidence.numerics.modes import Modes
+from bayesevidence.target import Variable
 
 # A linear map of the last axis.
 Symmetry = Callable[[np.ndarray], np.ndarray]
@@ -28,6 +29,8 @@ MAX_TRIED = 128
 TOLERANCE = 0.5
 MIXTURE_TOLERANCE = 12.0
 EXACT = 1e-6
+N_COMPARED = 8  # Points of each kind at which a symmetry must be exact.
+MAX_GROUP = 720
 MOVED = 2.0  # Standard deviations.
 IMPLIED = -1  # Stands for the last share of a simplex, whose centred log is minus the others' sum.
 
@@ -48,6 +51,16 @@ def swapped(
     return image
 
 
+def axes_of(integrand: Integrand, variable: Variable) -> np.ndarray:
+    """The axes of θ that hold a variable, in its shape. A simplex gets its implied share too."""
+    axes = np.searchsorted(integrand.coordinates, variable.coordinates).reshape(
+        variable.input.shape
+    )
+    if variable.transform == "simplex":
+        return np.concatenate([axes, np.full((*axes.shape[:-1], 1), IMPLIED)], -1)
+    return axes
+
+
 def candidates(integrand: Integrand) -> Iterator[Symmetry]:
     """Exchanges of labels along axes of one length or among like variables, and changes of sign."""
     target = integrand.target
@@ -59,12 +72,12 @@ def candidates(integrand: Integrand) -> Iterator[Symmetry]:
     for each in target.variables:
         if not (each.input.size and np.isin(each.coordinates, integrand.coordinates).all()):
             continue
-        axes = np.searchsorted(integrand.coordinates, each.coordinates).reshape(each.input.shape)
-        alike[each.family, each.transform, initial[each.name].tobytes()].append(axes.ravel())
+        axes = axes_of(integrand, each)
+        alike[each.family, each.transform, initial[each.name].tobytes()].append(
+            axes[axes != IMPLIED]
+        )
         signed += [axes.ravel()] * (each.transform in ("", "interval"))
         odds = np.append(odds, axes) if each.transform in ("logodds", "interval") else odds
-        if each.transform == "simplex":
-            axes = np.concatenate([axes, np.full((*axes.shape[:-1], 1), IMPLIED)], -1)
         for end in (0, -1) if axes.ndim else ():
             table = np.moveaxis(axes, -1 if each.transform == "simplex" else end, 0)
             by_length[len(table), end].append(table.reshape(len(table), -1))
@@ -112,3 +125,38 @@ def images_of(integrand: Integrand, modes: Modes, maps: list[Symmetry]) -> Modes
         return images
     ends = local_modes(integrand, points[~exact], scales[~exact])
     return images[exact].joined(ends[ends.converged])
+
+
+def exact_group(integrand: Integrand, mode: Modes) -> np.ndarray:
+    """The matrices, starting with the identity, of symmetries that hold exactly. θ is on the left.
+
+    They are tried near the mode and across the prior. A generator that would make the group too
+    large is left out.
+    """
+    d = integrand.dim
+    rng = np.random.default_rng(0)
+    near = mode.points + rng.standard_normal((N_COMPARED, d)) @ mode.scales.T
+    points = np.vstack([near, integrand.guess(N_COMPARED, rng)])
+    heights = integrand(points)
+    generators: list[np.ndarray] = []
+    group = np.eye(d)[None]
+    maps = list(itertools.islice(candidates(integrand), MAX_TRIED))
+    first = integrand(np.array([mode.points, *(each(mode.points) for each in maps)]))
+    for each in itertools.compress(maps, np.isclose(first[1:], first[0], rtol=EXACT, atol=EXACT)):
+        if np.allclose(integrand(each(points)), heights, rtol=EXACT, atol=EXACT):
+            tried = [*generators, each(np.eye(d))]
+            if len(group) < len(larger := generated(tried)) <= MAX_GROUP:
+                generators, group = tried, larger
+    return group if np.isfinite(heights[:N_COMPARED]).any() else group[:1]
+
+
+def generated(generators: list[np.ndarray]) -> np.ndarray:
+    """Every product of these matrices of whole numbers, or else somewhat more than `MAX_GROUP`."""
+    found = [np.eye(len(generators[0]))]
+    seen = {found[0].astype(int).tobytes()}
+    for known in found:
+        for product in (known @ each for each in generators if len(found) <= MAX_GROUP):
+            if (key := product.astype(int).tobytes()) not in seen:
+                seen.add(key)
+                found.append(product)
+    return np.array(found)

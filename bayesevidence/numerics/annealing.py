@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesevidence.numerics.gaussian_fit import Gaussian
-from bayesevidence.numerics.mcmc import Density, leapfrog
+from bayesevidence.numerics.mcmc import WithGradient, leapfrog
 
 TURN = 1.3  # Radians for each move. A quarter turn would draw a Gaussian afresh.
 ANGLE_JITTER = (0.8, 1.2)
@@ -30,14 +30,14 @@ class Annealer:
     Only the ratio of the density to the Gaussian then limits their steps.
     """
 
-    density: Density
+    with_gradient: WithGradient
     gaussian: Gaussian
     rng: np.random.Generator
     n_leapfrog_steps: int = 1
 
     def _ratio(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gaussian = self.gaussian
-        values, gradients = self.density.with_gradient(gaussian.coloured(z))
+        values, gradients = self.with_gradient(gaussian.coloured(z))
         gradients = np.nan_to_num(gaussian.stretch(gaussian.scale * gradients, 1) + z)
         return values - gaussian.whitened_density(z), gradients.clip(-MAX_GRADIENT, MAX_GRADIENT)
 
@@ -76,14 +76,18 @@ class Annealer:
                 break
         return annealer
 
-    def log_ratios(self, points: np.ndarray, n_steps: int, from_posterior: bool) -> np.ndarray:
-        """The mean log ratio along a path from each point."""
+    def paths(
+        self, points: np.ndarray, n_steps: int, from_posterior: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where a path from each point ends, and the mean log ratio along it."""
         betas = np.arange(1, n_steps) / n_steps
         totals = []
+        ends = []
         for chunk in np.array_split(points, math.ceil(points.size / CHUNK)):
             state = self._state(chunk)
             totals.append(state[1].copy())
             for beta in betas[:: -1 if from_posterior else 1]:
                 self._move(state, beta)
                 totals[-1] += state[1]
-        return np.concatenate(totals) / n_steps
+            ends.append(self.gaussian.coloured(state[0]))
+        return np.vstack(ends), np.concatenate(totals) / n_steps

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesevidence.budget import spend
+from bayesevidence.numerics.quasi_newton import WithGradient
 
 LEAST_VARIANCE = 1e-14
 # With few draws for the dimension, the covariance needs a ridge, and mild departures from the
@@ -16,6 +18,12 @@ NOISE_IF_ENOUGH = 0.5
 NOISE_IF_FEW = 1.2
 LEAST_RIDGE = 1e-10
 RIDGE_WITH_GRADIENTS = 1e-3
+TRUST = 5.0  # The weight of a batch of gradients, against one for the Gaussian so far.
+SPARE_PAIRS = 16  # Of draws in a batch, beyond one for each dimension.
+LONGEST = 4.0  # Gradients are cut to this multiple of their median length.
+MAX_MATCHES = 40
+LEAST_GAIN = 0.3  # Nats. A step that gains less is stale.
+MAX_STALE = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,10 @@ class Gaussian:
     scale: np.ndarray
     axes: np.ndarray
     widths: np.ndarray
+
+    @classmethod
+    def standard(cls, dim: int) -> "Gaussian":
+        return cls(np.zeros(dim), np.ones(dim), np.zeros((0, dim)), np.zeros(0))
 
     @property
     def work(self) -> float:
@@ -92,3 +104,57 @@ def fit(draws: np.ndarray, gradients: np.ndarray | None) -> Gaussian:
         return gaussian
     shift = scale * gaussian.stretch(scale * gradients.mean(0, keepdims=True), 2)[0]
     return replace(gaussian, mean=mean + shift)
+
+
+class Match(NamedTuple):
+    """A Gaussian with this square `root` of its covariance. `level` is its median log weight."""
+
+    centre: np.ndarray
+    root: np.ndarray
+    level: float = -math.inf
+
+
+def matched(
+    f: WithGradient, start: Match, rng: np.random.Generator, to_beat: float = -math.inf
+) -> Match:
+    """Fit by "batch and match" (Cai et al. 2024), for as long as the fit may yet beat a level.
+
+    Each step draws from the Gaussian, and moves it part of the way to the one whose gradients match
+    the density's there. It needs no mode, so kinks and funnels do it no harm.
+    """
+    centre, root, _ = start
+    d = centre.size
+    best = Match(centre, root)
+    n_stale = 0
+    for n_left in range(MAX_MATCHES, 0, -1):
+        spend(d**3)
+        z = rng.standard_normal((d + SPARE_PAIRS, d))
+        z = np.vstack([z, -z])
+        values, gradients = f(centre + z @ root.T)
+        log_volume = np.linalg.slogdet(root)[1] + d * math.log(2 * math.pi) / 2
+        level = float(np.median(values + (z**2).sum(1) / 2) + log_volume)
+        needed = max(LEAST_GAIN, (to_beat - level) / n_left)
+        n_stale = 0 if level > best.level + needed else n_stale + 1
+        best = Match(centre, root, level) if level > best.level else best
+        gradients = shortened(gradients @ root)
+        if n_stale > MAX_STALE or not gradients.any():
+            break
+        mean = gradients.mean(0)
+        pull = TRUST * np.atleast_2d(np.cov(gradients.T)) + TRUST / (1 + TRUST) * np.outer(
+            mean, mean
+        )
+        spread = np.linalg.cholesky(np.eye(d) + TRUST * np.cov(z.T))
+        # The new covariance Σ solves Σ pull Σ + Σ = spread spreadᵀ.
+        sizes, axes = np.linalg.eigh(spread.T @ pull @ spread)
+        change = spread @ axes * np.sqrt(2 / (1 + np.sqrt(1 + 4 * sizes.clip(0))))
+        centre = centre + root @ change @ (change.T @ mean) * TRUST / (1 + TRUST)
+        root = root @ change
+    return best
+
+
+def shortened(gradients: np.ndarray) -> np.ndarray:
+    """With each row cut to a moderate length, or zero if it is undefined."""
+    lengths = np.linalg.norm(gradients, axis=1)
+    usable = np.isfinite(lengths)
+    longest = LONGEST * np.median(lengths[usable]) + math.ulp(1) if usable.any() else 1.0
+    return np.where(usable[:, None], gradients * (longest / np.fmax(lengths, longest))[:, None], 0)

@@ -221,7 +221,7 @@ def by_cost(job: "Job") -> Estimate:
     passed_over: dict[str, str] = {}
     failure: Exception = OutOfBudgetError()
     # The other integrands come into play once the first has failed, or shown what its error costs.
-    first = {job.integrand, job.unreduced.integrand}
+    first = {job.integrand, job.unreduced.integrand, job.whole.integrand}
     active = [each for each in attempts if each.job.integrand in first]
     while attempt := next_attempt(active) or next_attempt(attempts):
         name = attempt.estimator.name
@@ -276,9 +276,13 @@ def by_cost(job: "Job") -> Estimate:
 
 
 def is_blind(attempt: Attempt, job: "Job") -> bool:
-    """Whether it would have to find every combination of the modes of some groups."""
+    """Whether it would start from modes, on values that have shown that to be of no use.
+
+    The modes of groups multiply, and a tail that defeats an inner sampler would defeat this one.
+    """
     left = attempt.job.integrand.coordinates
-    steps = (each for each in job.integrand.eliminations if each.modes_multiply)
+    own = job.integrand
+    steps = (each for each in own.eliminations if each.modes_multiply or own.has_lost_tail)
     return attempt.estimator.needs_modes and any(np.isin(x.inner, left).any() for x in steps)
 
 

@@ -11,7 +11,6 @@ from bayesevidence.backends.base import Estimator, Forecast
 from bayesevidence.backends.estimators import ESTIMATORS
 from bayesevidence.budget import SECOND
 from bayesevidence.elimination.base import Elimination, columns
-from bayesevidence.elimination.chain import Chain
 from bayesevidence.elimination.discrete import Enumeration
 from bayesevidence.elimination.kinds import ELIMINATIONS
 from bayesevidence.errors import UnsuitableError
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from bayesevidence.planner.job import Job
 
 FEW = 3  # Dimensions that a grid handles.
-NEXT_TO_NOTHING = SECOND / 4  # Below this cost, precision decides.
+NEXT_TO_NOTHING = SECOND / 8  # Below this cost, precision decides.
 PRECISION_WORTH = 1.5  # Above it, a far smaller error is still worth so many times the work.
 GOOD_ENOUGH = 2 * SECOND  # With few dimensions left and this cost, the search for plans ends.
 # Latent values form funnels with their scales. Each one that is left in makes sampling dearer.
@@ -34,9 +33,7 @@ FUNNEL_FACTOR = 1.25
 PRODUCTS = ("mul", "div", "matmul", "call")
 CENTRED_FACTOR = 3  # The same for a funnel that cannot be non-centred.
 RISK_FACTOR = 1e4  # What a plan that may miss mass is taken to cost, in multiples of its work.
-# A filter sees modes that a Gaussian proposal can miss, which is worth so many times the work.
-THOROUGH_FACTOR = 100
-THOROUGH_UP_TO = 15 * SECOND
+PREFERRED_UP_TO = 15 * SECOND
 N_HEIGHTS = 200  # Draws at which a prior's density is compared.
 SPIKE = 3.5  # The range of its log that shows a spike. A normal's is 1.4.
 MAX_PRIOR_STATES = 64  # States that set a prior, and are integrated one by one.
@@ -138,8 +135,11 @@ def is_risky(integrand: Integrand) -> bool:
     )
 
 
-def is_thorough(integrand: Integrand, work: float) -> bool:
-    return work < THOROUGH_UP_TO and Chain in map(type, integrand.eliminations)
+def weighed(integrand: Integrand, work: float) -> float:
+    """The work, as its eliminations' preferences make it count."""
+    preference = math.prod(each.preference for each in integrand.eliminations)
+    work = work if preference >= 1 else max(work, GOOD_ENOUGH)
+    return work / (preference if work < PREFERRED_UP_TO else min(preference, 1))
 
 
 def leaves_a_funnel(integrand: Integrand) -> bool:
@@ -169,7 +169,7 @@ def has_free_scale(target: Target) -> np.ndarray:
             scales = sources_of(
                 y.input for y in target.variables if y.support or y.input.size < x.input.size
             )
-            is_multiplied = any(a & own and b & scales and not b & own for a, b in pairs)
+            is_multiplied = any(a == own and b & scales and not b & own for a, b in pairs)
             marked[x.input.data] = is_multiplied or bool(x.log_prior.sources & ~own)
     return marked
 
@@ -201,7 +201,6 @@ class Search:
             log_work = math.log(self.works[integrand]) + n_latent * math.log(FUNNEL_FACTOR)
             log_work += math.log(RISK_FACTOR) * (integrand in self._risky)
             log_work += math.log(CENTRED_FACTOR) * leaves_a_funnel(integrand)
-            log_work -= math.log(THOROUGH_FACTOR) * is_thorough(integrand, self.works[integrand])
             size = integrand.dim + SAMPLED_AS_DIMENSIONS * integrand.sampled
             cost = max(log_work, math.log(NEXT_TO_NOTHING))
             return cost, bool(integrand.discrete.any()), size, not integrand.exact
@@ -209,7 +208,7 @@ class Search:
         return sorted(self.works, key=rank)
 
     def _extend(self, integrand: Integrand) -> None:
-        self.works[integrand] = expected_work(self.job.on(integrand))
+        self.works[integrand] = weighed(integrand, expected_work(self.job.on(integrand)))
         if is_risky(integrand):
             self._risky.add(integrand)
         for kind in ELIMINATIONS:

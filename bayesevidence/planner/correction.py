@@ -19,7 +19,8 @@ from bayesevidence.integrand import Integrand
 from bayesevidence.modes.overflow import refuse_if_overflowing
 from bayesevidence.modes.undefined import refuse_if_undefined, undefined_at
 from bayesevidence.numerics.sample import WeightedSample
-from bayesevidence.numerics.weights import log_mean, normalised, resample, tail_diagnostics
+from bayesevidence.numerics.weights import log_mean, resample, tail_diagnostics
+from bayesevidence.verify.tails import worst_tail
 from bayesevidence.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -46,9 +47,8 @@ NEGLIGIBLE_MARGIN = 3  # Ratios that vary by this much less than the target need
 ROUGH = 100  # A spread of so many inner tolerances calls for a finer inner rule.
 ROUNDING = (1e-7, 1e-13)  # Absolute, and relative to the log evidence.
 FREE_WORK = SECOND / 100  # While less than this is spent, go well past the target.
-TAILS = np.array([3e-2, 3e-3, 3e-4])  # Shares beyond the places on each axis where a rule is tried.
-MAX_TAIL_AXES = 6
-TAIL_MARGIN = 20
+MAX_TILTS = 4
+DRAWS_TO_MEET_TAIL = 60  # An error that is seen in a tail counts until the draws are likely to.
 LARGE_BIAS = 0.5  # Nats. Counts that are cut off this early may hide any amount of mass.
 RESOLVED = 1e-14  # The least range of a sample, relative to its place.
 NOISY = 0.3  # A spread of log ratios at which their tail matters.
@@ -120,21 +120,33 @@ def mean_ratio(
     return shift, math.sqrt(within / ratios.size + between / ess + unseen**2), excess
 
 
-def falls_short_in_tails(job: "Job", sample: WeightedSample) -> bool:
-    """Whether an inner rule loses mass far out, where that loss keeps the posterior away."""
+def with_tails_tried(
+    job: "Job", outer: Estimate, bulk: np.ndarray, may_refine: bool
+) -> tuple[Estimate, float]:
+    """With any doubt about the inner integrals in the tails, and the error that they may add.
+
+    Where that matters they are refined, or else the integrand is tilted, and it all starts again.
+    """
     integrand = job.integrand
-    if integrand.sampled or not (integrand.dim and any(x.check for x in integrand.eliminations)):
-        return False
-    axes = sample.points[:, :MAX_TAIL_AXES].T
-    weights = normalised(sample.log_weights)
-    chosen = [
-        order[np.searchsorted(weights[order].cumsum(), [*TAILS, *(1 - TAILS)])]
-        for order in np.argsort(axes)
-    ]
-    log_ratios = integrand.complete(sample.points[np.concatenate(chosen)], job.rng)[1]
-    # An error that the bulk shares is measured there, and corrected.
-    excess = np.expm1(log_ratios - np.quantile(log_ratios, 0.25)).reshape(-1, TAILS.size)
-    return bool(((excess > NOISY) & (excess * TAILS > job.target_error / TAIL_MARGIN)).any())
+    is_sure = not (integrand.sampled or any(each.check for each in integrand.eliminations))
+    if integrand.exact or is_sure or not job.is_smooth(integrand.dim):
+        return outer, 0.0
+    tail = worst_tail(job, outer.surrogate_sample or outer.sample, bulk)
+    # Enough draws will meet an error that is moderate.
+    if not tail.matters(job.target_error) or (tail.rises.max() < LARGE_BIAS and not tail.is_broken):
+        return outer, tail.error
+    if may_refine and integrand.refine():
+        raise OutdatedError
+    if may_refine and not tail.is_broken and len(integrand.tilt) < MAX_TILTS * tail.rises.size:
+        integrand.tilt = integrand.tilt.through(tail.axis, tail.places, tail.rises)
+        raise OutdatedError
+    integrand.has_lost_tail = True
+    (name,) = job.target.names(integrand.coordinates[[tail.axis]])
+    doubt = (
+        f"The integral over {listed(job.target.names(integrand.inner))} fails in a tail of {name}, "
+        f"which may hold more mass than was counted. Narrow the prior of {name}."
+    )
+    return replace(outer, problems=outer.problems | {"missed-mass": doubt}), 0.0
 
 
 def refuse_if_unresolved(integrand: Integrand, outer: Estimate) -> None:
@@ -167,8 +179,6 @@ def corrected(job: "Job", outer: Estimate, may_refine: bool = True) -> Iterator[
         yield finished(outer, integrand.embed(theta))
         return
     sample = outer.surrogate_sample or outer.sample
-    if may_refine and falls_short_in_tails(job, sample) and integrand.refine():
-        raise OutdatedError
     ess = math.inf if outer.method == "quadrature" else sample.ess
     # The inner error may take what the outer one leaves of the target, and at least half of it.
     wanted = math.sqrt(max((AIM * job.target_error) ** 2 - outer.mcse**2, job.target_error**2 / 4))
@@ -180,9 +190,12 @@ def corrected(job: "Job", outer: Estimate, may_refine: bool = True) -> Iterator[
         points, found = integrand.complete(theta, job.rng)
         if not (found < np.inf).all():
             raise undefined_at(integrand, theta[np.argmin(found < np.inf)])
+        if not log_ratios.size:
+            outer, tail_error = with_tails_tried(job, outer, found, may_refine)
         log_ratios = np.append(log_ratios, found)
         visited = np.vstack([visited, theta])
         shift, mcse, excess = mean_ratio(log_ratios, ess, trend(visited, log_ratios, sample))
+        mcse = math.hypot(mcse, tail_error * math.exp(-log_ratios.size / DRAWS_TO_MEET_TAIL))
         spread = float(log_ratios.std())
         enough = log_ratios.size >= ENOUGH_DRAWS or spread < job.target_error / NEGLIGIBLE_MARGIN
         enough |= log_ratios.size >= ENOUGH_IF_NARROW and excess < NARROW
@@ -195,8 +208,8 @@ def corrected(job: "Job", outer: Estimate, may_refine: bool = True) -> Iterator[
         enough &= integrand.exact or not is_free or log_ratios.size >= ENOUGH_DRAWS
         precise = mcse < (job.target_error / FREE_MARGIN if is_free else wanted)
         # Double the draws, unless fewer should reach the target.
-        shortfall = (mcse / wanted) ** 2 - 1 if enough and not is_free else 1.0
-        more = math.ceil(log_ratios.size * np.clip(np.nan_to_num(shortfall), LEAST_GROWTH, 1))
+        lacking = (mcse / wanted) ** 2 - 1 if enough and not is_free else 1.0
+        more = math.ceil(log_ratios.size * np.clip(np.nan_to_num(lacking), LEAST_GROWTH, 1))
         if enough and (precise or not is_free):
             typical = points[:: 1 + len(points) // N_TYPICAL]
             yield finished(with_correction(job, outer, log_ratios, shift, mcse), typical)

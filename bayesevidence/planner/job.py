@@ -18,6 +18,7 @@ from bayesevidence.modes.coordinates import Coordinates
 from bayesevidence.modes.gentle_start import as_hint, gentle_start
 from bayesevidence.modes.search import MAX_DIM, find_modes, first_round, multistart
 from bayesevidence.modes.spikes import refuse_spikes
+from bayesevidence.modes.symmetry import exact_group
 from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.sample import WeightedSample
 from bayesevidence.planner import choice
@@ -85,7 +86,7 @@ class Job:
         self.search_spent = 0.0
         self.search_allowance = math.inf
         self.n_repairs = 0
-        self.reduced = self  # The job that this one is the `unreduced` form of, if any.
+        self.reduced = self  # The job that this one is the `unreduced` or `whole` form of, if any.
         self._failure: UnsuitableError | None = None  # Of the search, which is not repeated.
         self.is_fixed = not self.marginalize  # Whether the integrand must be taken as it is.
 
@@ -127,6 +128,14 @@ class Job:
         other.reduced = self
         return other
 
+    @cached_property
+    def whole(self) -> "Job":
+        """As `unreduced`, but with leave to reparameterise."""
+        other = self.on(Integrand(self.target))
+        other.reduced = self
+        other.fixed_work = 0.0  # It starts from this job's modes.
+        return other
+
     @property
     def modes(self) -> Modes:
         """The integrand's modes. The first call searches, and tunes the inner integrals."""
@@ -148,6 +157,12 @@ class Job:
                 raise
             self.search_spent = budget.spent - before
         return self.known_modes
+
+    @cached_property
+    def symmetries(self) -> np.ndarray:
+        """The linear maps that leave the integrand as it is."""
+        with np.errstate(all="ignore"):
+            return exact_group(self.integrand, self.modes[0])
 
     @cached_property
     def coordinates(self) -> Coordinates | None:

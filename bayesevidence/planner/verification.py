@@ -33,6 +33,7 @@ def with_modes(job: "Job", outer: Estimate) -> tuple["Job", Estimate]:
         reduced = job.reduced
     else:
         reduced.effort *= SEARCH_EFFORT
+    reduced.sightings = job.sightings
     if not reduced.is_smooth(MAX_DIM):
         return job, outer
     try:

@@ -16,12 +16,13 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesevidence.elimination.base import columns
 from bayesevidence.elimination.gaussian import GaussianBlock
 from bayesevidence.graph import apply
 from bayesevidence.graph import expr as ex
 from bayesevidence.graph.dependence import degrees
 from bayesevidence.graph.program import Program
-from bayesevidence.reparameterisation.base import LogDensity
+from bayesevidence.reparameterisation.base import LogDensity, by_differences
 from bayesevidence.target import Target, Variable
 
 LOCATION_SCALE = {
@@ -48,6 +49,20 @@ class NonCentred(ABC):
     @abstractmethod
     def inward(self, points: np.ndarray) -> None: ...
 
+    @abstractmethod
+    def _in_noise(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """The gradients in z, from those in x."""
+
+    def pulled_back(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        found = by_differences(self.outward, points, gradients, self._parents)
+        found[:, self.variable.input.data] = self._in_noise(points, gradients)
+        return found
+
+    @cached_property
+    def _parents(self) -> np.ndarray:
+        sources = self.variable.log_prior.sources & ~self.variable.input.sources
+        return columns([x.input for x in self.target.variables if x.input.sources & sources])
+
     @cached_property
     def prior(self) -> Target:
         """The variable's own prior, given its parents."""
@@ -60,14 +75,14 @@ class NonCentred(ABC):
 
     def fitted(self, log_density: LogDensity, mode: np.ndarray) -> "NonCentred":
         """With the Gaussian that matches the other terms' slopes and curvatures at a mode."""
-        columns = self.variable.coordinates
+        own = self.variable.coordinates
         step = STEP * np.exp(self.log_volumes(mode[None]))
-        moves = step * (np.arange(mode.size) == columns[:, None])
+        moves = step * (np.arange(mode.size) == own[:, None])
         points = np.vstack([mode, mode + moves, mode - moves])
         rest = log_density(points) - self.prior.log_density(points)
         up, down = (rest[1:] - rest[0]).reshape(2, -1)
         precision = -(up + down) / step**2
-        pull = precision * mode[columns] + (up - down) / (2 * step)
+        pull = precision * mode[own] + (up - down) / (2 * step)
         usable = (precision > 0) & np.isfinite(pull)
         return replace(
             self, precision=np.where(usable, precision, 0), pull=np.where(usable, pull, 0)
@@ -111,6 +126,9 @@ class Independent(NonCentred):
         x = points[:, self.variable.input.data]
         x[:] = (x - centre) / width
 
+    def _in_noise(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        return self._standard(points)[1] * gradients[:, self.variable.input.data]
+
 
 class Joint(NonCentred):
     """For jointly Gaussian values, such as a random walk or zero-sum effects."""
@@ -130,6 +148,11 @@ class Joint(NonCentred):
 
     def inward(self, points: np.ndarray) -> None:
         points[:, self._block.inner] = self._block.whitened(points)
+
+    def _in_noise(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        inner = self._block.inner
+        factor = self._block.conditional(points)[1]
+        return factor.whiten(gradients[:, None, inner])[:, 0, np.argsort(inner)]
 
 
 def non_centred(variable: Variable, target: Target) -> NonCentred | None:

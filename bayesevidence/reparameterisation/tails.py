@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesevidence.graph.program import Program
-from bayesevidence.reparameterisation.base import LogDensity
+from bayesevidence.reparameterisation.base import LogDensity, by_differences
 from bayesevidence.target import Target
 
 # A prior is vague if its log density is still this high, this far from the initial point.
@@ -49,6 +49,9 @@ class Limit:
     def inward(self, points: np.ndarray) -> None:
         u = points[:, self.column]
         u -= self.sign * special.wrightomega(self.sign * (u - self.onset))
+
+    def pulled_back(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        return by_differences(self.outward, points, gradients, np.array([self.column]))
 
     def fitted(self, log_density: LogDensity, point: np.ndarray, start: float) -> "Limit | None":
         """Follow the other terms outwards, to see if they level off before rounding sets in."""

@@ -12,14 +12,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesevidence.backends import importance
 from bayesevidence.backends.base import Estimate
 from bayesevidence.backends.monte_carlo import DRAW_WORK
 from bayesevidence.budget import SECOND, current_budget
 from bayesevidence.modes.ascent import local_modes
 from bayesevidence.modes.runaway import runaways
+from bayesevidence.modes.search import distinct
+from bayesevidence.numerics.gaussian_fit import Match
 from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.proposals import Mixture
 from bayesevidence.numerics.sample import WeightedSample
+from bayesevidence.numerics.weights import normalised
+from bayesevidence.verify import scales
 
 if TYPE_CHECKING:
     from bayesevidence.planner.job import Job
@@ -50,7 +55,9 @@ MOST_PRIOR_DRAWS = 4096
 TAIL = 0.002
 PRIOR_ERRORS = 1.5
 FORESEEN = 2  # A density within this multiple of a surrogate's has been counted.
+UNDERSTATED = 8.0  # Nats by which a Gaussian's median log weight may be below its mass.
 N_SUSPECTS = 3
+N_SUSPECTS_AFTER_A_MISS = 32
 N_DROPPED = 2
 # Mass is missed if it exceeds the sample's share by this factor, and then by the larger margin.
 EXCESS = 1.5
@@ -80,9 +87,9 @@ def challengers(job: "Job", fit: Mixture) -> Mixture:
     draws = integrand.guess(N_PRIOR_DRAWS, job.rng)
     low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
     across = np.diag(np.hypot((high - low) / 2, np.linalg.norm(scale, axis=1)))
-    scales = np.array([WIDENING * scale, *stretched])
-    centres = np.tile(fit.centres[main], (len(scales), 1))
-    around = Mixture(centres, scales, np.full(len(scales), 1 / len(scales)), DOF)
+    roots = np.array([WIDENING * scale, *stretched])
+    centres = np.tile(fit.centres[main], (len(roots), 1))
+    around = Mixture(centres, roots, np.full(len(roots), 1 / len(roots)), DOF)
     return around.joined(middle[None], across[None], 1 / 3)
 
 
@@ -99,9 +106,13 @@ class Challenge:
             self.sample = sample[len(sample) // 2 :]
             sample = sample[: len(sample) // 2]
         typical = sample.resampled(N_FITTED, job.rng)
-        self.uncovered = None if estimate.method in FROM_MODES else job.known_modes
-        if job.known_modes and not self.uncovered:
-            rough = Mixture.around(job.known_modes[:MAX_FITTED_MODES])
+        self.typical = typical
+        self.uncovered = modes = job.known_modes and job.known_modes[:MAX_FITTED_MODES]
+        if modes and estimate.method in FROM_MODES:
+            # A proposal can drift away from a mode as it adapts.
+            is_lost = importance.lost_modes(modes, typical)
+            self.uncovered = modes[is_lost]
+            rough = Mixture.around(modes[~is_lost])
             self.fit = rough.fitted(typical, np.zeros(N_FITTED), 1)
         else:
             self.fit = Mixture.covering(typical, 1, job.rng)
@@ -147,27 +158,42 @@ class Challenge:
 
     def suspects(self, rival: Mixture, points: np.ndarray) -> Mixture:
         """The components that drew these points, and the modes that the points lead to."""
-        drew = rival.nearest(points)
+        drew = np.unique(rival.nearest(points[:N_SUSPECTS]))
         ends = local_modes(self.job.integrand, points, self.fit.scales[np.argmax(self.fit.shares)])
-        ends = ends[ends.converged]
+        ends = distinct(ends[ends.converged])[0]
         centres = np.vstack([rival.centres[drew], ends.points])
-        scales = np.vstack([rival.scales[drew], ends.scales])
-        return Mixture(centres, scales, np.full(len(scales), 1 / len(scales)), DOF)
+        roots = np.vstack([rival.scales[drew], ends.scales])
+        return Mixture(centres, roots, np.full(len(roots), 1 / len(roots)), DOF)
 
     def missed(self) -> Missed | None:
         rival = challengers(self.job, self.fit)
         if self.uncovered:
-            modes = self.uncovered[:MAX_FITTED_MODES]
-            rival = rival.joined(modes.points, modes.scales, 1 / 3)
+            rival = rival.joined(self.uncovered.points, self.uncovered.scales, 1 / 3)
         n = self.n_draws(*SCREENING)
         points, masses = self.masses(rival, n)
+        if self.job.n_repairs and self.job.affordable(CONFIRMING[2]) > CONFIRMING[0]:
+            # A search that has missed one mode may have missed others as narrow.
+            return self.confirmed(self.suspects(rival, points[:N_SUSPECTS_AFTER_A_MISS]))
         if masses.sum() < self.margin or masses.sum() < self.allowed(rival):
             return None
         if self.surrogate:
             foreseen = self.surrogate(points) - rival.log_density(points) - self.log_evidence
             if masses[masses * n > FORESEEN * np.exp(foreseen)].sum() < self.margin:
                 return None
-        rival = self.suspects(rival, points[:N_SUSPECTS])
+        return self.confirmed(self.suspects(rival, points[:N_SUSPECTS]))
+
+    def missed_at_other_scales(self) -> Missed | None:
+        main = np.argmax(self.fit.shares)
+        bulk = Match(self.fit.centres[main], self.fit.scales[main], self.log_evidence)
+        found = scales.rivals(self.job, bulk, self.typical, current_budget().spent)
+        least = self.log_evidence + math.log(self.margin) - UNDERSTATED
+        if not (heavy := [each for each in found if each.level > least]):
+            return None
+        centres, roots, levels = map(np.array, zip(*heavy, strict=True))
+        dof = DOF * self.job.integrand.dim
+        return self.confirmed(Mixture(centres, roots, normalised(levels / 2), dof))
+
+    def confirmed(self, rival: Mixture) -> Missed | None:
         points, masses = self.masses(rival, self.n_draws(*CONFIRMING))
         share = masses[N_DROPPED:].sum()
         if not share > self.allowed(rival):
@@ -238,4 +264,7 @@ def as_modes(mixture: Mixture, shares: np.ndarray, log_evidence: float) -> Modes
 
 @np.errstate(all="ignore")
 def missed_mass(job: "Job", estimate: Estimate) -> Missed | None:
-    return Challenge(job, estimate).missed() or missed_in_prior(job, estimate)
+    challenge = Challenge(job, estimate)
+    return (
+        challenge.missed() or missed_in_prior(job, estimate) or challenge.missed_at_other_scales()
+    )

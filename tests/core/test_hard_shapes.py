@@ -34,7 +34,8 @@ def test_a_thin_shell():
 
 def test_maps_that_lost_one_of_two_shells_are_refused(monkeypatch):
     def two_shells(x):
-        radii = (pt.sqrt(((x - 3.5 * side * np.eye(10)[0]) ** 2).sum()) for side in (-1, 1))
+        """They are no mirror images, or else one would stand for both."""
+        radii = (pt.sqrt(((x - place * np.eye(10)[0]) ** 2).sum()) for place in (-3.5, 3.3))
         return pt.logaddexp(*(-(((r - 2) / 0.1) ** 2) / 2 for r in radii))
 
     def losing_one(learner):
