@@ -5,6 +5,7 @@ needed, and a forward pass rebuilds the graph with those alone.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +15,19 @@ from bayesevidence.graph.algebra import apply, fold
 from bayesevidence.graph.elementwise import FUNCTIONS
 from bayesevidence.graph.expr import Call, Expr
 
+SORTED_SHARE = 0.05  # So few of an array's places are sorted sooner than it is scanned.
 Request = tuple[Expr, np.ndarray]  # An expression, and places in its flattened array.
+
+
+def among(indices: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """The places below `size` that any index holds, in order. NumPy's `unique` is far slower."""
+    if sum(each.size for each in indices) < SORTED_SHARE * size:
+        places = np.sort(np.concatenate(indices))
+        return places[np.diff(places, prepend=-1) > 0]
+    is_held = np.zeros(size, bool)
+    for index in indices:
+        is_held[index] = True
+    return np.flatnonzero(is_held)
 
 
 def conditions(check: Expr) -> list[Expr]:
@@ -45,7 +58,7 @@ def rows_of(linear: Expr, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those rows of a product's matrix, without the columns that are zero, and those kept."""
     is_sparse = sparse.issparse(linear.data)
     rows = (sparse.csr_array(linear.data) if is_sparse else linear.data)[index]
-    used = np.unique(rows.indices) if is_sparse else np.flatnonzero(rows.any(0))
+    used = among([rows.indices], rows.shape[1]) if is_sparse else np.flatnonzero(rows.any(0))
     return rows[:, used], used
 
 
@@ -101,6 +114,14 @@ def rebuilt(expr: Expr, index: np.ndarray, args: list[Expr], anchor: Expr) -> Ex
         varying(new, anchor) if old.sources else new
         for old, new in zip(expr.args, args, strict=True)
     ]
+    if index.size == expr.size and expr.op == "reduce" and args[0].op == "broadcast":
+        # Along the axes that remain, equal elements need be reduced only once.
+        name, axes = expr.data
+        inner = args[0].args[0]
+        least = tuple(
+            n if axis in axes else inner.shape[axis] for axis, n in enumerate(args[0].shape)
+        )
+        return ex.broadcast(ex.reduce(name, ex.broadcast(inner, least), axes), shape)
     if index.size < expr.size and expr.op == "reduce":
         return ex.reduce(expr.data[0], args[0], (1,))
     if index.size < expr.size and is_elementwise(expr):
@@ -109,7 +130,7 @@ def rebuilt(expr: Expr, index: np.ndarray, args: list[Expr], anchor: Expr) -> Ex
             [ex.broadcast(arg, shape) for arg in args],
             shape,
             expr.dtype,
-            expr.data,
+            replace(expr.data, work=expr.data.work * index.size / expr.size),
             expr.bounds,
         )
     whole = Expr(expr.op, args, expr.shape, expr.dtype, expr.data, expr.bounds)
@@ -137,7 +158,7 @@ def select(requests: Sequence[Request], inputs: Mapping[Expr, Expr] | None = Non
     needed: dict[Expr, np.ndarray] = {}
     wants: dict[Expr, list[Request]] = {}
     for expr in reversed(order):
-        if expr in asked and (index := np.unique(np.concatenate(asked.pop(expr)))).size:
+        if expr in asked and (index := among(asked.pop(expr), expr.size)).size:
             needed[expr] = index
             wants[expr] = behind(expr, index)
             for arg, places in wants[expr]:
@@ -146,7 +167,11 @@ def select(requests: Sequence[Request], inputs: Mapping[Expr, Expr] | None = Non
 
     def taken(expr: Expr, index: np.ndarray) -> Expr:
         if expr.sources and index.size:
-            return ex.take(built[expr], np.asarray(np.searchsorted(needed[expr], index)))
+            is_whole = needed[expr].size == expr.size
+            places = np.asarray(index if is_whole else np.searchsorted(needed[expr], index))
+            # Taking all of a broadcast would turn it into a gather, and hide that it repeats.
+            is_all = places.shape == built[expr].shape and ex.is_run(places)
+            return built[expr] if is_all else ex.take(built[expr], places)
         return expr if expr.dtype == object else ex.take(expr, index)
 
     replaced = ex.in_order(inputs.get(each, each) for each in order if each.op == "input")

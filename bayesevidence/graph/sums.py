@@ -33,11 +33,11 @@ from bayesevidence.graph.signature import repeats
 
 MAX_SPLITS = 200  # For each term. A recursion that reuses its sums would expand exponentially.
 FEW_USED = 0.7  # Below this share, a costly function is computed for the used elements alone.
-# When the QR decomposition of a sum of squares repays its cost, and fits in memory.
+# When the QR decomposition of a sum of squares repays its cost.
 MANY_SQUARES = 200
 MIN_COMPRESSION = 8
 MAX_COLUMNS = 64
-MAX_ENTRIES = 2**26
+QR_ROWS = 2**14  # That are taken in at a time, so that no large array is made.
 # Leaves of so many elements are searched for repeats, unless they are of a kind that has few.
 MANY_ELEMENTS = 1000
 UNREPEATED = ("input", "square")
@@ -67,15 +67,30 @@ class Addends:
         if arg.size == self.expr.size:
             return self.columns
         if arg.size == 1:
-            return np.zeros_like(self.columns)
+            return np.broadcast_to(0, self.columns.shape)
         return spread(arg, self.expr.shape).ravel()[self.columns]
 
     def values(self, arg: Expr) -> np.ndarray:
-        return arg.data.ravel()[self.places(arg)]
+        return picked(arg.data, self.places(arg))
+
+    def by_row(self, terms: np.ndarray, n_rows: int) -> np.ndarray:
+        """The sum in each output row of one term for each addend."""
+        if n_rows == 1:
+            return terms.sum(dtype=float, keepdims=True)
+        return np.bincount(self.rows, terms, n_rows)
 
     def into(self, arg: Expr, factor: np.ndarray | float = 1.0) -> "Addends":
-        moved = Addends(arg, self.rows, self.places(arg), self.weights * factor)
-        return moved.where(moved.weights != 0)
+        is_same = np.isscalar(factor) and factor == 1
+        weights = self.weights if is_same else self.weights * factor
+        moved = Addends(arg, self.rows, self.places(arg), weights)
+        return moved.where(weights != 0)
+
+
+def picked(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Elements of the flattened array, which is not copied if it has only one."""
+    if values.size == 1:
+        return np.broadcast_to(values.ravel(), places.shape)
+    return values.ravel()[places]
 
 
 def addends(expr: Expr, weights: np.ndarray | float = 1.0, rows: np.ndarray | int = 0) -> Addends:
@@ -123,7 +138,7 @@ def split(part: Addends) -> list[Addends] | None:
             )
         ]
     if op == "take":
-        return [replace(part, expr=args[0], columns=expr.data.ravel()[part.columns])]
+        return [replace(part, expr=args[0], columns=picked(expr.data, part.columns))]
     if op == "switch" and not args[0].sources:
         chosen = part.values(args[0]).astype(bool)
         return [part.where(chosen).into(args[1]), part.where(~chosen).into(args[2])]
@@ -178,6 +193,27 @@ def decompose(parts: Sequence[Addends]) -> tuple[list[Addends], list[Addends]]:
     return leaves, invalid
 
 
+def coefficients(leaf: Addends, start: int, stop: int) -> np.ndarray:
+    """What a leaf multiplies its input by in these rows, shaped (input, row).
+
+    Its addends must be in the order of their rows.
+    """
+    expr = leaf.expr
+    span = slice(*np.searchsorted(leaf.rows, [start, stop]))
+    columns = leaf.columns[span]
+    if not expr.sources:
+        entries = expr.data.flat[columns][:, None]
+    elif expr.op != "linear":
+        entries = np.eye(expr.size)[columns]
+    elif sparse.issparse(expr.data):
+        entries = sparse.csr_array(expr.data)[columns].toarray()
+    else:
+        entries = expr.data[columns]
+    rows = leaf.rows[span] - start
+    terms = leaf.weights[span] * entries.T
+    return np.array([np.bincount(rows, each, stop - start) for each in terms])
+
+
 def compressed(part: Addends) -> Expr | None:
     """A long sum of squares of (y - X b) / σ, as |R (1, -b)|² / σ² with [y X] = QR."""
     (residual,) = part.expr.args
@@ -191,24 +227,16 @@ def compressed(part: Addends) -> Expr | None:
     leaves, invalid = decompose([Addends(residual, np.arange(n), part.columns, roots)])
     inputs = [leaf.expr.args[0] if leaf.expr.op == "linear" else leaf.expr for leaf in leaves]
     width = sum(each.size if each.sources else 1 for each in inputs)
-    if (
-        invalid
-        or np.isnan(roots).any()
-        or width > min(n / MIN_COMPRESSION, MAX_COLUMNS)
-        or n * width > MAX_ENTRIES
-    ):
+    if invalid or np.isnan(roots).any() or width > min(n / MIN_COMPRESSION, MAX_COLUMNS):
         return None
-    blocks = []
-    for leaf in leaves:
-        picks = sparse.csr_array((leaf.weights, (leaf.rows, leaf.columns)), (n, leaf.expr.size))
-        if not leaf.expr.sources:
-            picks = picks @ leaf.expr.data.reshape(-1, 1)
-        picks = picks @ leaf.expr.data if leaf.expr.op == "linear" else picks
-        blocks.append(picks.toarray() if sparse.issparse(picks) else picks)
-    if not all(np.isfinite(block).all() for block in blocks):
-        return None
+    triangle = np.zeros((0, width))
+    for start in range(0, n, QR_ROWS):
+        columns = np.vstack([coefficients(leaf, start, min(start + QR_ROWS, n)) for leaf in leaves])
+        if not np.isfinite(columns).all():
+            return None
+        triangle = np.linalg.qr(np.hstack([triangle.T, columns]).T, mode="r")
     vector = concat([each if each.sources else constant(1.0) for each in inputs])
-    short = linear(np.linalg.qr(np.hstack(blocks), mode="r"), vector) * scale
+    short = linear(triangle, vector) * scale
     return linear(np.full((1, width), sign), apply("square", short))
 
 
@@ -229,9 +257,9 @@ def add_up(part: Addends, n_rows: int) -> Expr:
     expr = part.expr
     columns = part.columns
     if not expr.sources:
-        return constant(np.bincount(part.rows, part.weights * expr.data.ravel()[columns], n_rows))
+        return constant(part.by_row(part.weights * part.values(expr), n_rows))
     if expr.size == 1:
-        factor = np.bincount(part.rows, part.weights, n_rows)
+        factor = part.by_row(part.weights, n_rows)
         # Rows that it does not enter stay finite, whatever it is.
         return apply("chain", constant(factor), reshape(apply("to_float", expr), (1,)))
     if (
@@ -264,6 +292,8 @@ def add_up(part: Addends, n_rows: int) -> Expr:
 
 def joined(expr: Expr, parts: Sequence[Addends]) -> Addends:
     """All these addends, as elements of one expression."""
+    if len(parts) == 1:
+        return replace(parts[0], expr=expr)
     fields = zip(*((part.rows, part.columns, part.weights) for part in parts), strict=True)
     return Addends(expr, *map(np.concatenate, fields))
 

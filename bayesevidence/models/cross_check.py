@@ -116,11 +116,18 @@ class CrossCheck:
     def _from_large_matrices(self) -> dict[Symbol, np.ndarray]:
         """Constants such as a map's eigenvalues, which would take longer than the evidence."""
         known = self.reading.translate.known
-        return {
-            var: expr.data.astype(var.dtype, copy=False)
+        folded = {
+            var
             for var, expr in known.items()
             if var.owner and not expr.sources and expr.dtype != object
             if any(each in known and is_large_square(known[each]) for each in var.owner.inputs)
+        }
+        # A matrix that is only a step on the way to others need not be filled in.
+        read = {x for var in known if var.owner and var not in folded for x in var.owner.inputs}
+        return {
+            var: known[var].data.astype(var.dtype, copy=False)
+            for var in folded
+            if var in read or not is_large_square(known[var])
         }
 
     def _interpreter(self, point: np.ndarray) -> Interpreter:

@@ -17,7 +17,6 @@ from bayesevidence.numerics.banded import band_order
 
 SHORT_SUM = 12
 LARGE_SIDE = 250
-SPARSE_SHARE = 0.02  # Of a constant matrix's entries.
 NARROW_BAND = 0.04  # As a share of the side. A wider one is no quicker than the whole matrix.
 # Rough nanoseconds to factor a matrix: for each entry, and for each entry and row.
 ENTRY_WORK = 30
@@ -161,7 +160,7 @@ def running(x: Expr, axis: int | None, function: Any, pullback: Any) -> Expr:
     return Expr("call", [x], x.shape, x.dtype, call, bounds if x.bounds.finite else ex.UNKNOWN)
 
 
-def is_large_square(x: Expr) -> bool:
+def is_large_square(x: Expr | np.ndarray) -> bool:
     square = x.ndim > 1 and x.size == x.shape[-1] ** 2 == x.shape[-2] ** 2
     return square and x.shape[-1] >= LARGE_SIDE and x.dtype != object
 
@@ -176,29 +175,6 @@ def sparse_eigenvalues(matrix: sparse.csr_array) -> np.ndarray:
     band = np.zeros((width + 1, n))
     band[entries.row - entries.col, entries.col] = entries.data
     return scipy.linalg.eigvals_banded(band, lower=True)
-
-
-def folded(op: Any, args: Sequence[Expr]) -> Expr | None:
-    """A product or spectrum of large constants that are mostly zero, as in a CAR's density."""
-    core = getattr(op, "core_op", op)
-    if class_of(core) not in ("Dot", "Eigvalsh") or not all(map(is_large_square, args)):
-        return None
-    if not all(x.bounds.finite and np.count_nonzero(x.data) < SPARSE_SHARE * x.size for x in args):
-        return None
-    first, *second = (sparse.csr_array(x.data.reshape(x.shape[-2:]), dtype=float) for x in args)
-    lead = (1,) * (max(x.ndim for x in args) - 2)
-    if class_of(core) == "Dot":
-        is_float = any(x.dtype == ex.FLOAT for x in args)
-        return (
-            ex.constant((first @ second[0]).toarray().reshape(lead + first.shape))
-            if is_float
-            else None
-        )
-    if any((each != sparse.eye_array(each.shape[0])).nnz for each in second):
-        return None
-    lower = sparse.tril(first if core.lower else first.T)
-    whole = sparse.csr_array(lower + sparse.tril(lower, -1).T)
-    return ex.constant(sparse_eigenvalues(whole).reshape(*lead, -1))
 
 
 def batched(op: Any, args: Sequence[Expr], pullback: Any) -> Expr | None:

@@ -25,6 +25,7 @@ from bayesevidence.models import (
     differential_equations,
     matrix_ops,
     point_by_point,
+    sparse_constants,
     wrapped,
 )
 from bayesevidence.models.compat import Apply, Constant, Elemwise, Symbol, class_of, classes
@@ -39,7 +40,7 @@ JITTER = 0.3
 def wrap(value: Any) -> Expr:
     """A constant of any of PyTensor's types."""
     if isinstance(value, np.ndarray | np.generic | int | float):
-        return ex.constant(value)
+        return sparse_constants.constant(value)
     return Expr(
         "constant", (), value.shape if sparse.issparse(value) else (), np.dtype(object), value
     )
@@ -118,6 +119,8 @@ class Translator(Evaluator):
         indices = point_by_point.indices_among(op, args)
         self.indices += [arg for arg in indices if arg.sources and arg.op != "ragged"]
         ragged = point_by_point.is_ragged(node, args)
+        if not (ragged or sources_of(args)) and (matrix := sparse_constants.folded(node, args)):
+            return [matrix]
         if not ragged and (result := self._by_rule(node, args)):
             return result if isinstance(result, list) else [result]
         if isinstance(op, OpFromGraph):
@@ -126,8 +129,6 @@ class Translator(Evaluator):
             raise RandomGraphError(f"{op} cannot be drawn in batches")
         if ragged:
             return point_by_point.with_known_shapes(node, args)
-        if not sources_of(args) and (result := matrix_ops.folded(op, args)):
-            return [result]
         if not sources_of(args):
             return list(map(wrap, array_ops.perform(node, map(array_ops.data_of, args))))
         if not is_complex(node) and (result := matrix_ops.batched(op, args, self._pullback(node))):
