@@ -32,7 +32,7 @@ from bayesevidence.graph.curvature import is_concave
 from bayesevidence.graph.dependence import degrees
 from bayesevidence.graph.gradient import gradient
 from bayesevidence.graph.program import Program
-from bayesevidence.graph.signature import DECIMALS, signatures
+from bayesevidence.graph.signature import same_rows
 from bayesevidence.graph.sums import Addends, weighted_sum
 from bayesevidence.numerics import rules
 from bayesevidence.numerics.logs import log_sum_exp
@@ -113,12 +113,10 @@ class GroupIntegral:
             return self
         hashes = np.random.default_rng(0).random((2, self.target.dim))
         hashes[:, self.groups.members] = hashes[:, self.groups.members[:1]]
-        found = [signatures(self.groups.terms, self.n_groups, each) for each in hashes]
-        rounded = np.round(np.array(found).T, DECIMALS)
-        distinct, labels = np.unique(rounded, axis=0, return_inverse=True)
-        if len(distinct) > MOST_DISTINCT * self.n_groups:
+        labels = same_rows(self.groups.terms, self.n_groups, hashes)
+        if labels.max() >= MOST_DISTINCT * self.n_groups:
             return self
-        merged = GroupIntegral(self.target, self.groups.merged(labels.ravel()))
+        merged = GroupIntegral(self.target, self.groups.merged(labels))
         return merged if merged.is_log_concave else self
 
     @functools.cached_property

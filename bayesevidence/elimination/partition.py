@@ -7,12 +7,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesevidence.graph.dependence import reads
-from bayesevidence.graph.expr import Expr, sources_of
-from bayesevidence.graph.selection import select
+from bayesevidence.graph.expr import Expr, broadcast, parameter, sources_of
+from bayesevidence.graph.selection import select, substituted
 from bayesevidence.graph.sums import Addends
 from bayesevidence.target import Target
 
-MAX_GROUP = 3  # Coordinates in a group.
+MAX_GROUP = 3  # Coordinates in a group. Beside continuous ones, as many again may be discrete.
 MIN_GROUPS = 3
 MIN_COUNTS = 2  # Groups that are unbounded counts, whose joint states would be too many.
 MAX_REMOVALS = 60
@@ -33,6 +33,13 @@ class GroupSet:
     def with_exprs(self, exprs: list[Expr]) -> list[Addends]:
         return [replace(part, expr=expr) for part, expr in zip(self.terms, exprs, strict=True)]
 
+    def at_shared_values(self, inputs: list[Expr]) -> tuple[list[Expr], "GroupSet"]:
+        """A scalar in the first place of each input, and the groups with it for every element."""
+        scalars = [parameter(x.data.start, (), x.sources.bit_length() - 1) for x in inputs]
+        shared = {x: broadcast(each, x.shape) for x, each in zip(inputs, scalars, strict=True)}
+        exprs = substituted([part.expr for part in self.terms], shared)
+        return scalars, replace(self, terms=self.with_exprs(exprs))
+
     def merged(self, labels: np.ndarray) -> "GroupSet":
         """One group for each label, in a graph that computes no other."""
         _, first, counts = np.unique(labels, return_index=True, return_counts=True)
@@ -50,16 +57,20 @@ class GroupSet:
 
 
 def components(
-    neighbours: sparse.csr_array, kept: np.ndarray, fewest: int, most: int
+    neighbours: sparse.csr_array, kept: np.ndarray, is_finite: np.ndarray, fewest: int, most: int
 ) -> np.ndarray | None:
-    """Remove the best-connected coordinates from `kept` until small components remain."""
+    """Remove the best-connected coordinates from `kept` until small components remain.
+
+    Those that take finitely many values are counted apart, since they add no axis to a quadrature.
+    """
     for _ in range(MAX_REMOVALS):
         index = np.flatnonzero(kept)
         if index.size < fewest:
             break
         graph = neighbours[index][:, index]
         labels = connected_components(graph, directed=False)[1]
-        degree = np.diff(graph.indptr) * (np.bincount(labels)[labels] > most)
+        sizes = np.maximum(*(np.bincount(labels, each[index]) for each in (is_finite, ~is_finite)))
+        degree = np.diff(graph.indptr) * (sizes[labels] > most)
         if not degree.any():
             return labels
         kept[index[np.argmax(degree)]] = False
@@ -84,7 +95,7 @@ def incidence(target: Target, terms: list[Addends]) -> tuple[np.ndarray, sparse.
 
 
 def tabulated(
-    target: Target, index: np.ndarray, labels: np.ndarray, most: int
+    target: Target, index: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each group's coordinates, padded with -1, and the number of its kind.
 
@@ -95,9 +106,9 @@ def tabulated(
         owner[variable.input.data] = number + 2 if variable.support else 1
     order = np.lexsort((index, -owner[index], labels))
     place = np.arange(index.size) - np.searchsorted(labels[order], labels[order])
-    table = np.full((labels.max() + 1, most), -1)
+    table = np.full((labels.max() + 1, place.max() + 1), -1)
     table[labels[order], place] = index[order]
-    codes = np.where(table < 0, 0, owner[table]) @ (owner.max() + 1.0) ** np.arange(most)
+    codes = np.where(table < 0, 0, owner[table]) @ (owner.max() + 1.0) ** np.arange(table.shape[1])
     return table, np.unique(codes, return_inverse=True)[1]
 
 
@@ -107,7 +118,8 @@ def find_groups(target: Target, most: int = MAX_GROUP) -> tuple[list[GroupSet], 
     index, touches = incidence(target, terms)
     inside = np.ones(index.size, bool)
     fewest = MIN_COUNTS if np.isinf(target.support[index]).any() else MIN_GROUPS
-    labels = components(sparse.csr_array(touches.T @ touches), inside, fewest, most)
+    is_finite = np.isfinite(target.support[index]).all(1)
+    labels = components(sparse.csr_array(touches.T @ touches), inside, is_finite, fewest, most)
     if labels is None:
         return [], terms
     # Rows of one variable that were too long, and have only been trimmed, are no groups.
@@ -115,7 +127,7 @@ def find_groups(target: Target, most: int = MAX_GROUP) -> tuple[list[GroupSet], 
         n_out, n_in = np.bincount(inside[np.isin(index, variable.coordinates)], minlength=2)
         if MIN_GROUPS <= n_out < n_in <= most * n_out:
             return [], terms
-    table, kind_of = tabulated(target, index[inside], labels, most)
+    table, kind_of = tabulated(target, index[inside], labels)
 
     touches = touches[:, inside]
     touched = np.diff(touches.indptr) > 0

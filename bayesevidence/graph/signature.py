@@ -88,7 +88,13 @@ def signatures(parts: Sequence["Addends"], n_rows: int, inputs: np.ndarray) -> n
         (part.rows, hashed(part.weights) * np.sin(number + found[part.expr].ravel()[part.columns]))
         for number, part in enumerate(parts)
     )
-    return np.sum([np.bincount(*each, n_rows) for each in terms], 0)
+    return sum((np.bincount(*each, n_rows) for each in terms), np.zeros(n_rows))
+
+
+def same_rows(parts: Sequence["Addends"], n_rows: int, inputs: np.ndarray) -> np.ndarray:
+    """Labels from zero up, which agree for rows that are the same at every row of `inputs`."""
+    found = np.transpose([signatures(parts, n_rows, each) for each in inputs])
+    return np.unique(found.round(DECIMALS), axis=0, return_inverse=True)[1].ravel()
 
 
 def repeats(expr: Expr, most: float) -> tuple[np.ndarray, np.ndarray] | None:
