@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor
 
 from bayesevidence.chains import pay_for_long_trees
-from bayesevidence.errors import EvidenceError
+from bayesevidence.errors import EvidenceError, UnsuitableError, first_line
 from bayesevidence.graph import Shape, sources_of
 from bayesevidence.graph.expr import in_order
 from bayesevidence.models import audit, bambi_data, bambi_models, fits
@@ -127,18 +127,24 @@ class Problem:
         if self.data:
             model = copy_of(model)
             pm.set_data(dict(self.data), model=model)
-        with quiet():
-            idata = pm.sample(
-                draws,
-                model=model,
-                chains=4,
-                cores=1,
-                nuts={"max_treedepth": max_depth},
-                random_seed=int(rng.integers(2**31)),
-                progressbar=False,
-                compute_convergence_checks=False,
-                var_names=[rv.name for rv in model.free_RVs],
-            )
+        try:
+            with quiet():
+                idata = pm.sample(
+                    draws,
+                    model=model,
+                    chains=4,
+                    cores=1,
+                    nuts={"max_treedepth": max_depth},
+                    random_seed=int(rng.integers(2**31)),
+                    progressbar=False,
+                    compute_convergence_checks=False,
+                    var_names=[rv.name for rv in model.free_RVs],
+                )
+        except RuntimeError as error:  # How both samplers say that they cannot start.
+            raise UnsuitableError(
+                f"NUTS failed ({first_line(error)}). Give the variables initial values, or pass a "
+                "fit as `idata`."
+            ) from error
         if "n_steps" in (stats := fits.group(idata, "sample_stats")):
             pay_for_long_trees(self.target, draws, float(stats["n_steps"].mean()))
         return fits.read_fit(self.reading, fits.posterior_of(idata), idata)

@@ -8,6 +8,7 @@ from scipy import sparse, special, stats
 
 from bayesevidence import chains
 from bayesevidence.budget import budget_in_force
+from bayesevidence.errors import UnsuitableError
 from bayesevidence.graph import sums
 from bayesevidence.graph.expr import in_order
 from bayesevidence.models.sparse_constants import SparseConstant
@@ -74,6 +75,16 @@ def test_nuts_is_costed_by_every_row_and_pays_for_long_trees():
         assert budget.allowance / 3 < 2 ** depths[0] * step < budget.allowance
         chains.pay_for_long_trees(target, 1000, 2 ** depths[0])
         assert budget.spent == pytest.approx(chains.COMPILING + 2 ** depths[0] * step)
+
+
+def test_a_sampler_that_cannot_start_is_passed_over(monkeypatch):
+    def fail(*args, **options):
+        raise RuntimeError("All initialization points failed")
+
+    monkeypatch.setattr(pm, "sample", fail)
+    rng = np.random.default_rng(0)
+    with pytest.raises(UnsuitableError, match="NUTS failed .*All initialization"):
+        Settings().read(ordered_ratings()[0], rng).sample(100, 5, rng)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
