@@ -5,8 +5,9 @@ narrow for them is given closer nodes, at which the likelihood is interpolated.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +17,7 @@ from bayesevidence.graph.program import DENSE_WORK
 
 N_AXES = 2
 REACH = 5.0  # Of t.
+MARGIN = 0.4  # In t. It leaves room to interpolate, and finds mass just beyond that reach.
 QUARTILES_APART = 1.35  # Standard deviations.
 # The second difference of a log density at its peak, which is (spacing / sd)². The product of two
 # such normal densities is integrated to 3e-4.
@@ -64,7 +66,7 @@ class Lattice:
     n_between
         The priors' nodes for each of the table's.
     shift
-        Of each axis, as a part of the spacing. A random one makes a sum unbiased.
+        Of each axis, in spacings. A random one makes a sum unbiased.
     """
 
     placement: np.ndarray
@@ -100,6 +102,14 @@ class Lattice:
     @property
     def log_weights(self) -> np.ndarray:
         return np.log(self.spacing / self.n_between * self.placement[1, :, None] * np.cosh(self._t))
+
+    def around(self, is_needed: np.ndarray, rng: np.random.Generator) -> Self:
+        """A randomly shifted lattice that reaches a little past these nodes (axis, node)."""
+        t = np.where(is_needed, self._t, np.nan)
+        low = np.nanmin(t, 1, keepdims=True)
+        high = np.nanmax(t, 1, keepdims=True)
+        shift = (low + high) / 2 / self.spacing + rng.random(low.shape)
+        return replace(self, reach=(high - low).max() / 2 + MARGIN, shift=shift)
 
     @cached_property
     def _lagrange(self) -> sparse.csr_array:

@@ -45,7 +45,7 @@ from bayesevidence.wording import counted, listed
 N_NODES = (96, 192)  # Of the coarse and the fine table, along each axis.
 N_BETWEEN = (8, 64, 512)  # Nodes for a narrow prior, for each of the fine table's.
 MAX_ENTRIES = 2**24  # In one table.
-CHECK_REACH = 5.5
+NEGLIGIBLE = 20.0  # Nats below any integral, at which a node is left out of a shifted table.
 N_PRIOR_DRAWS = 200  # They give the first centres and scales.
 MAX_ZOOMS = 6
 LARGEST_ZOOM = 8
@@ -94,6 +94,13 @@ class StateTerms:
 def is_shared(term: Addends, n_groups: int, dim: int) -> bool:
     inputs = np.random.default_rng(0).random((2, dim))
     return not same_rows([term], n_groups, inputs).any()
+
+
+def log_sums(lattice: Lattice, shares: np.ndarray, tables: list[Table]) -> np.ndarray:
+    """The log integrals (state, point, group), as if each factor's greatest value were one."""
+    sums = [table.integrals(lattice, *own) for table, own in zip(tables, shares, strict=True)]
+    # Far into a likelihood's tail, interpolation can dip below zero.
+    return np.log(np.abs(sums))
 
 
 class TabulatedGroups(Elimination):
@@ -209,6 +216,11 @@ class TabulatedGroups(Elimination):
             tables[state] = Table(shares.reshape(*shape, -1), top)
         return [tables[each] for each in self._table_of]
 
+    def _kept_tables(self, lattice: Lattice) -> list[Table]:
+        if lattice.n_nodes not in self._tables:
+            self._tables[lattice.n_nodes] = self._tabulated(lattice)
+        return self._tables[lattice.n_nodes]
+
     def _priors(self, points: np.ndarray, lattice: Lattice) -> Priors:
         values = np.repeat(lattice.nodes[:, None, :, None], len(points), axis=1)
         spend(ENTRY_WORK * values.size * len(self.terms))
@@ -223,9 +235,7 @@ class TabulatedGroups(Elimination):
     ) -> np.ndarray:
         """The log integrals, shaped (state, point, group)."""
         shares, tops = priors
-        sums = [table.integrals(lattice, *own) for table, own in zip(tables, shares, strict=True)]
-        # Far into a likelihood's tail, interpolation can dip below zero.
-        logs = np.log(np.abs(sums))
+        logs = log_sums(lattice, shares, tables)
         offsets = np.array([each.offsets(points)[0] for each in self.terms])
         masses = logs + offsets + tops.sum(1)[..., None] + [each.top[None] for each in tables]
         is_floored = np.take_along_axis(logs, masses.argmax(0)[None], 0) < -DEEPEST
@@ -251,9 +261,7 @@ class TabulatedGroups(Elimination):
     def marginal(self, points: np.ndarray) -> np.ndarray:
         totals = np.full(len(points), np.nan)
         for rows, lattice, priors in self._resolved(points):
-            if lattice.n_nodes not in self._tables:
-                self._tables[lattice.n_nodes] = self._tabulated(lattice)
-            masses = self._masses(points[rows], lattice, priors, self._tables[lattice.n_nodes])
+            masses = self._masses(points[rows], lattice, priors, self._kept_tables(lattice))
             totals[rows] = log_sum_exp(masses, 0).sum(1)
         return totals
 
@@ -269,12 +277,16 @@ class TabulatedGroups(Elimination):
     def _draw(
         self, points: np.ndarray, rng: np.random.Generator, n_sharing: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """From wider lattices that are shifted at random, each for so many points."""
+        """From lattices that are shifted at random, each over the priors of so many points."""
         drawn = points.copy()
         totals = np.full(len(points), np.nan)
-        for resolved, fixed, _ in self._resolved(points):
-            for rows in np.array_split(resolved, math.ceil(resolved.size / n_sharing)):
-                lattice = replace(fixed, reach=CHECK_REACH, shift=rng.random((N_AXES, 1)))
+        for resolved, fixed, (shares, _) in self._resolved(points):
+            least = log_sums(fixed, shares, self._kept_tables(fixed)).min(-1)
+            is_needed = (shares >= np.exp(least.clip(max=0) - NEGLIGIBLE)[:, None, :, None]).any(0)
+            for start in range(0, resolved.size, n_sharing):
+                some = slice(start, start + n_sharing)
+                rows = resolved[some]
+                lattice = fixed.around(is_needed[:, some].any(1), rng)
                 tables = self._tabulated(lattice)
                 priors = self._priors(points[rows], lattice)
                 masses = self._masses(points[rows], lattice, priors, tables)
