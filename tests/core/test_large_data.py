@@ -83,7 +83,7 @@ def test_a_sampler_that_cannot_start_is_passed_over(monkeypatch):
 
     monkeypatch.setattr(pm, "sample", fail)
     rng = np.random.default_rng(0)
-    with pytest.raises(UnsuitableError, match="NUTS failed .*All initialization"):
+    with pytest.raises(UnsuitableError, match=r"NUTS failed .*All initialization"):
         Settings().read(ordered_ratings()[0], rng).sample(100, 5, rng)
 
 
