@@ -21,7 +21,10 @@ MAX_STORED = 2**26  # Numbers in one run of NUTS, warm-up included. It holds sev
 COMPILING = 3 * SECOND
 NUTS_DEPTHS = range(4, 11)  # A tree of depth k takes up to 2^k leapfrog steps.
 LEAPFROG_WORK = 3000  # Rough nanoseconds for one, besides the gradient.
-COMPILED_GRADIENT = 1.5  # Its cost, in evaluations of the terms.
+# Beside discrete variables, PyMC takes each leapfrog step and updates each such value in Python.
+PYTHON_LEAPFROG_WORK = 100_000
+UPDATE_WORK = 20_000
+COMPILED_GRADIENT = 1.5  # A gradient's cost, in evaluations of the terms.
 STEPS_IN_ONE_DIMENSION = 8
 LARGEST_SHARE = (
     0.8  # Of the budget, for a run whose trees all reach the cap. Its draws need the rest.
@@ -32,15 +35,23 @@ R_HAT_NOISE = 3  # Over the chains' length, this is how far chance alone may rai
 MAX_DIVERGENT = 0.01  # As a share of the draws.
 
 
-def leapfrog_work(target: Target, n_draws: int) -> float:
-    """The cost of one leapfrog step for every draw of a run.
-
-    PyMC computes every term as it was written, with no sufficient statistics and no merged rows.
-    """
+def work_as_written(target: Target) -> float:
+    """PyMC computes every term in full, with no sufficient statistics and no merged rows."""
     terms = [each.log_prior for each in target.variables] + list(target.penalties.values())
     terms += [each.log_likelihood for each in target.observations]
-    as_written = sum(work(node) for node in in_order(terms) if node.args)
-    return N_CHAINS * (N_TUNE + n_draws) * (COMPILED_GRADIENT * as_written + LEAPFROG_WORK)
+    return sum(work(node) for node in in_order(terms) if node.args)
+
+
+def leapfrog_work(target: Target, n_draws: int) -> float:
+    """The cost of one leapfrog step for every draw of a run."""
+    overhead = PYTHON_LEAPFROG_WORK if target.discrete.any() else LEAPFROG_WORK
+    return N_CHAINS * (N_TUNE + n_draws) * (COMPILED_GRADIENT * work_as_written(target) + overhead)
+
+
+def sweeps_work(target: Target, n_draws: int) -> float:
+    """In every draw, PyMC evaluates the whole density for each discrete value in turn."""
+    n_updates = N_CHAINS * (N_TUNE + n_draws) * np.count_nonzero(target.discrete)
+    return n_updates * (work_as_written(target) + UPDATE_WORK)
 
 
 def typical_steps(target: Target) -> float:
@@ -49,7 +60,8 @@ def typical_steps(target: Target) -> float:
 
 
 def nuts_work(job: "Job", n_draws: int) -> float:
-    return COMPILING + leapfrog_work(job.target, n_draws) * typical_steps(job.target)
+    trees = leapfrog_work(job.target, n_draws) * typical_steps(job.target)
+    return COMPILING + trees + sweeps_work(job.target, n_draws)
 
 
 def pay_for_long_trees(target: Target, n_draws: int, mean_steps: float) -> None:
@@ -74,6 +86,7 @@ def run_nuts(job: "Job", n_draws: int) -> "Chains":
             "or pass a fit as `idata`."
         )
     affordable = LARGEST_SHARE * current_budget(job.effort).remaining
+    affordable -= sweeps_work(job.target, n_draws)
     longest = affordable / leapfrog_work(job.target, n_draws)
     spend(nuts_work(job, n_draws))
     job.report(f"Running NUTS for {n_draws:,} draws")

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse, special, stats
 
 from bayesevidence import chains
-from bayesevidence.budget import budget_in_force
+from bayesevidence.budget import OutOfBudgetError, budget_in_force
 from bayesevidence.errors import UnsuitableError
 from bayesevidence.graph import sums
 from bayesevidence.graph.expr import in_order
@@ -75,6 +75,15 @@ def test_nuts_is_costed_by_every_row_and_pays_for_long_trees():
         assert budget.allowance / 3 < 2 ** depths[0] * step < budget.allowance
         chains.pay_for_long_trees(target, 1000, 2 ** depths[0])
         assert budget.spent == pytest.approx(chains.COMPILING + 2 ** depths[0] * step)
+
+
+def test_nuts_beside_many_indicators_is_beyond_the_budget():
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", 0.5, shape=500)
+        pm.Normal("y", z * pm.Normal("gap"), observed=np.zeros(500))
+    job = Job(target=target_of(model), rng=np.random.default_rng(0), sample=pytest.fail)
+    with budget_in_force(), pytest.raises(OutOfBudgetError):
+        chains.run_nuts(job, 1000)
 
 
 def test_a_sampler_that_cannot_start_is_passed_over(monkeypatch):
