@@ -42,8 +42,8 @@ def evidence(
         A fit of this model. It is checked against the model, and used if the method needs draws.
     method : str
         "auto" takes the cheapest route to an exact value or an estimate with a known error.
-        The others are "conjugate", "quadrature", "importance", "transport", "bridge", "smc",
-        "monte_carlo", "laplace", "bic", "advi" (mean-field) and "fullrank_advi".
+        The others are "conjugate", "quadrature", "importance", "flow", "transport", "bridge",
+        "smc", "monte_carlo", "laplace", "bic", "advi" (mean-field) and "fullrank_advi".
     target_error : float
         The standard error to work towards, in nats.
     potentials : mapping of str to {"prior", "likelihood"}, optional

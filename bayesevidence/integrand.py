@@ -311,7 +311,8 @@ class Integrand:
         return threads.n_pieces(n_points, work, self.target.program.work_per_call)
 
     def _chunks(self, theta: np.ndarray, work: float) -> list[np.ndarray]:
-        n = max(math.ceil(len(theta) * self.target.dim / CHUNK), self._n_pieces(len(theta), work))
+        width = self.dim if self._substitute else self.target.dim
+        n = max(math.ceil(len(theta) * width / CHUNK), self._n_pieces(len(theta), work))
         return np.array_split(theta, min(n, len(theta))) if len(theta) else []
 
     def _shared(self, function: Callable, *pieces: list) -> list:

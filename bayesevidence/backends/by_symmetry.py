@@ -2,7 +2,7 @@
 
 Let the linear maps g form a group G that leaves f as it is. With a Gaussian t at the best mode, the
 shares r(θ) = t(θ) / Σ t(gθ) add up to one over the copies of θ. So ∫ f = |G| ∫ f r, and f r has its
-mass in one copy (compare Berkhof, van Mechelen and Gelman 2003).
+mass in one copy. This is a partition of unity (compare Veach and Guibas 1995).
 """
 
 import contextlib

@@ -45,6 +45,7 @@ BLUR_WORK = 8  # Rough nanoseconds for each state and each unit of width.
 # Two runs differ if this share of one's particles is so many nats less likely than all the other's.
 MOST_APART = 0.02
 APART = 3.0
+FEW_STATES = 16
 DEFENCE = 0.04  # The share of a table that is spread evenly over all states.
 
 
@@ -84,9 +85,10 @@ class Dequantised:
         return theta, given
 
     def log_chances(self, theta: np.ndarray) -> np.ndarray:
-        """Those of each point's states, by the tables."""
+        """Those of each point's states, by the tables that are short enough to be well known."""
         states = (theta - np.nan_to_num(self.least)).T
-        logs = (np.log(np.diff(x))[states[axis].astype(int)] for axis, x in self.edges.items())
+        tables = {axis: np.diff(x) for axis, x in self.edges.items() if x.size <= FEW_STATES}
+        logs = (np.log(table)[states[axis].astype(int)] for axis, table in tables.items())
         return np.sum([np.zeros(len(theta)), *logs], 0)
 
     def spread(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -27,7 +27,7 @@ from bayesevidence.numerics.flow import Flow
 from bayesevidence.numerics.gaussian_fit import Gaussian, Match, matched
 from bayesevidence.numerics.quasi_newton import quasi_newton_ascent
 from bayesevidence.numerics.sample import WeightedSample
-from bayesevidence.numerics.weights import log_mean, normalised
+from bayesevidence.numerics.weights import MAX_PARETO_K, log_mean, normalised
 
 if TYPE_CHECKING:
     from bayesevidence.planner.job import Job
@@ -62,8 +62,8 @@ MOST_FREE = 2**14
 MAX_KEPT = 2**24  # Numbers in the draws.
 LEAST_GROWTH = 0.2  # Of the draws, in one round.
 # Skewed weights and their spread are both too low until a rare large one is seen, so the
-# error allows for this many more like the largest.
-UNSEEN_LARGEST = 3
+# error allows for this many more like the largest, over one minus their Pareto k.
+UNSEEN_LARGEST = 2
 TYPICAL_ROUNDS = 1.5  # In multiples of the first, for the forecast.
 TYPICAL_DRAWS = 6000
 WHOLE_CHANCE = 0.1
@@ -135,8 +135,10 @@ class Sampler:
             parts.append(drawn[np.isfinite(drawn.points).all(1)])
             sample = WeightedSample.joined(parts)
             log_evidence, error = log_mean(pairs)
-            mcse = math.hypot(error, UNSEEN_LARGEST * normalised(pairs).max())
-            yield importance.diagnosed(log_evidence, mcse, sample)
+            found = importance.diagnosed(log_evidence, error, sample)
+            k = np.clip(found.diagnostics.get("pareto_k", 1), 0, MAX_PARETO_K)
+            mcse = math.hypot(error, UNSEEN_LARGEST / (1 - k) * normalised(pairs).max())
+            yield replace(found, mcse=mcse)
             if not mcse > wanted and 2 * pairs.size >= fewest:
                 return
             if sample.points.size > MAX_KEPT:

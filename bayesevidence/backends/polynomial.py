@@ -14,7 +14,7 @@ import scipy
 
 from bayesevidence.budget import spend
 from bayesevidence.errors import UnsuitableError
-from bayesevidence.graph.expr import concat
+from bayesevidence.graph.expr import Expr, concat
 from bayesevidence.graph.program import Program
 from bayesevidence.graph.sums import addends, weighted_sum
 from bayesevidence.integrand import Integrand
@@ -34,6 +34,12 @@ HEADROOM = 0.5  # Nats by which the surrogate may rise further above its baselin
 CHUNK = 2**16  # Factors that are held at once.
 
 
+def of_theta(expr: Expr, integrand: Integrand) -> Callable[[np.ndarray], np.ndarray]:
+    """Computes an expression without building whole points, which may be very long."""
+    program = Program([expr], integrand.coordinates)
+    return lambda theta: program(integrand.origin[None], theta[None])[0][0]
+
+
 def own_priors(integrand: Integrand) -> Callable[[np.ndarray], np.ndarray]:
     """The part of the log density that is known without an inner integral."""
     sources = integrand.reduced.sources
@@ -44,8 +50,8 @@ def own_priors(integrand: Integrand) -> Callable[[np.ndarray], np.ndarray]:
         if not each.log_prior.sources & ~sources
         for term in (each.log_prior, each.log_jacobian)
     ]
-    program = Program([weighted_sum(terms)])
-    return lambda theta: np.fmax(program(integrand.embed(theta))[0][:, 0], -np.inf)
+    log_prior = of_theta(weighted_sum(terms), integrand)
+    return lambda theta: np.fmax(log_prior(theta)[:, 0], -np.inf)
 
 
 def around_proposal(proposal: Mixture) -> Baseline:
@@ -68,11 +74,11 @@ def around_prior(integrand: Integrand, typical: np.ndarray) -> Baseline | None:
     if integrand.maps or own.size != integrand.dim or not any(x.transform for x in variables):
         return None
     log_prior = own_priors(integrand)
-    program = Program([own])
-    low, middle, high = np.quantile(program(integrand.embed(typical))[0], [0.16, 0.5, 0.84], axis=0)
+    values = of_theta(own, integrand)
+    low, middle, high = np.quantile(values(typical), [0.16, 0.5, 0.84], axis=0)
 
     def baseline(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        z = (program(integrand.embed(theta))[0] - middle) / ((high - low) / 2 + 1e-300)
+        z = (values(theta) - middle) / ((high - low) / 2 + 1e-300)
         tamed = LEVELLED_AT * np.arcsinh(np.nan_to_num(z) / LEVELLED_AT)
         return log_prior(theta), tamed.T, np.zeros((2, len(theta)))
 

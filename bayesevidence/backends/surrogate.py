@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 MAX_DIM = 40
 MAX_TERMS = 2200
-FIT_SPEED = 2
+FIT_SPEED = 6
 FIT_WORK = 50e-6 * SECOND  # Of all the fits, over the cube of the dimension.
 MAX_ADAPTATIONS = 3
 EFFICIENT = 0.2

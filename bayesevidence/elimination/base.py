@@ -87,8 +87,8 @@ class Elimination(ABC):
     """Integrates the `inner` coordinates out of a target.
 
     A subclass gives `find`, `marginal` and `draw`, and is listed in `elimination.kinds`. Each
-    method takes whole points, and ignores their inner coordinates. Evaluation is pure: only `tune`
-    and `refine` change what `marginal` gives.
+    method takes whole points, and ignores their inner coordinates. Evaluation is pure: only `tune`,
+    `tolerate` and `refine` change what `marginal` gives.
 
     Attributes
     ----------
@@ -180,6 +180,9 @@ class Elimination(ABC):
     def gradient_work(self) -> float:
         by_differences = type(self).gradient is Elimination.gradient
         return self.work * (2 * columns(self.neighbours).size if by_differences else GRADIENT_WORK)
+
+    def tolerate(self, error: float) -> None:  # noqa: B027 - most have nothing to gain
+        """Allow this much rounding noise in `marginal`, which `draw` then corrects."""
 
     def start_from(self, point: np.ndarray) -> None:  # noqa: B027 - most have nothing to do
         """Start any inner search from its result at this point."""

@@ -122,6 +122,9 @@ class GaussianBlock(Elimination):
     def on(self, target: Target) -> Self:
         return type(self)(target, self.variables)
 
+    def tolerate(self, error: float) -> None:
+        self.precision.tolerance = error
+
     def predictive(self, rows: Rows) -> Predictive | None:
         return gaussian_predictive(self, rows)
 

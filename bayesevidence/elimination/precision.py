@@ -93,9 +93,12 @@ class Precision(ABC):
         The numbers that one factor holds.
     is_triangular
         Whether the factors are.
+    tolerance
+        How far a log determinant may be out, where that saves much time.
     """
 
     size: int
+    tolerance = 0.0
     is_triangular = True
 
     def __init__(self, derivatives: Derivatives, order: np.ndarray) -> None:

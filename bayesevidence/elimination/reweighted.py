@@ -21,7 +21,7 @@ from bayesevidence.errors import UnsuitableError
 from bayesevidence.graph.curvature import is_concave
 from bayesevidence.graph.sums import Addends
 from bayesevidence.numerics import linalg
-from bayesevidence.numerics.likelihood_table import DRAW_WORK, LikelihoodTable
+from bayesevidence.numerics.likelihood_table import DRAW_WORK, Control, LikelihoodTable
 from bayesevidence.numerics.logs import log_sum_exp
 from bayesevidence.numerics.newton import along
 from bayesevidence.numerics.quasi_newton import quasi_newton_ascent
@@ -34,7 +34,7 @@ FEWEST_SUBJECTS = 4
 LEAST_WORK = 10e-6 * SECOND  # Of the whole likelihood, and of one subject's.
 LEAST_OWN_WORK = 250
 N_FITTING = 256  # Draws for each subject: in a round of fitting, and for each coordinate at last.
-N_PER_COORDINATE = 512
+N_PER_COORDINATE = 384
 MAX_TABLE = 2**21  # Draws in all.
 MAX_ROUNDS = 16
 STEPS_PER_ROUND = 10
@@ -93,13 +93,11 @@ def posterior_of(table: LikelihoodTable, population: Population) -> tuple[np.nda
     The smoothed population is divided out of the table's moments, which leaves a Gaussian
     likelihood as in expectation propagation, and the true population is multiplied in.
     """
-    centre, covariance, sizes = table.moments(population.mean, population.root)
-    mean, root = table.standardised(population.mean, population.root)
-    precision = linalg.sweep_inverse(covariance)[0]
-    own = precision - table.smoothed(population.mean, population.root)[1]
+    own, centre, mean, smoothed, sizes = table.site(population.mean, population.root)
+    root = table.standardised(population.mean, population.root)[1]
     sizes_along, axes = np.linalg.eigh(np.nan_to_num(np.eye(table.k) + root.mT @ own @ root))
     covariance = axes / np.maximum(sizes_along, LEAST_PRECISION)[..., None, :] @ axes.mT
-    pull = along(root.mT, along(precision, centre - mean))
+    pull = along(root.mT, along(own + smoothed, centre - mean))
     return along(covariance, pull), linalg.cholesky(covariance), sizes
 
 
@@ -147,7 +145,7 @@ class ReweightedSubjects(Elimination):
 
     @property
     def work(self) -> float:
-        return self.subjects.population_work + DRAW_WORK * self.subjects.n * self._table_draws
+        return self.subjects.population_work + 2 * DRAW_WORK * self.subjects.n * self._table_draws
 
     @property
     def gradient_work(self) -> float:
@@ -164,11 +162,16 @@ class ReweightedSubjects(Elimination):
             fit = self._fitted(self.target.start, MAX_ROUNDS, rng)
             if self.check:
                 fit = self._best_of_restarts(fit, rng)
-            self._table = self._tabulated(fit.point, fit.table, self._table_draws, rng)[0]
+            self._table = self._tabulated(fit.point, fit.table, self._table_draws, rng, True)[0]
         return self._table
 
     def _tabulated(
-        self, point: np.ndarray, earlier: LikelihoodTable | None, n: int, rng: np.random.Generator
+        self,
+        point: np.ndarray,
+        earlier: LikelihoodTable | None,
+        n: int,
+        rng: np.random.Generator,
+        controlled: bool = False,
     ) -> tuple[LikelihoodTable, float]:
         """A table for points near this one, and the fewest earlier draws that guided a subject."""
         subjects = self.subjects
@@ -187,9 +190,12 @@ class ReweightedSubjects(Elimination):
             raise UnsuitableError(f"No values of {names} were found that suit every group's data.")
         x = linalg.solve_triangular(root[0], (noise[0] - centre).transpose(1, 2, 0)).mT
         # Draws of x have a density |root| q, and each subject's Gaussian is taken in those units.
-        log_weights = (log_likelihoods - log_densities - linalg.log_diagonal(root))[0].T
+        log_volumes = -(log_densities + linalg.log_diagonal(root))[0].T
         centres = (population.mean + along(population.root, centre))[0]
-        return LikelihoodTable(centres, scales, x, log_weights), sizes.min()
+        table = LikelihoodTable(centres, scales, x, log_likelihoods[0].T + log_volumes)
+        if controlled:
+            table.control = Control(table, log_volumes, population.mean, population.root)
+        return table, sizes.min()
 
     def _fitted(
         self, point: np.ndarray, n_rounds: int, rng: np.random.Generator, known: Fit | None = None
@@ -250,26 +256,37 @@ class ReweightedSubjects(Elimination):
         return chunks(points, self.table.size / 8)
 
     def marginal(self, points: np.ndarray) -> np.ndarray:
+        coefficients, totals = self._closed_parts(points)
+        for sign, table in self._signed_tables:
+            logs = [table.shares(chunk)[0].sum(1) for chunk in self._chunks(coefficients)]
+            totals += sign * np.concatenate(logs)
+        return totals
+
+    @property
+    def _signed_tables(self) -> list[tuple[int, LikelihoodTable]]:
+        table = self.table
+        return [(1, table), *([(-1, table.control.table)] if table.control else [])]
+
+    def _closed_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The population's coefficients, and the part of `marginal` that needs no table."""
         table = self.table
         population = self.subjects.population(points)
-        coefficients = table.coefficients(population.mean, population.root)
-        logs = [table.shares(chunk)[0].sum(1) for chunk in self._chunks(coefficients)]
-        return population.log_mass + np.concatenate(logs)
+        gaussian = population.mean, population.root
+        known = table.control.log_integrals(*gaussian).sum(1) if table.control else 0.0
+        return table.coefficients(*gaussian), population.log_mass + known
 
     def gradient(self, points: np.ndarray) -> np.ndarray:
         """By Fisher's identity, with the Gaussians' coefficients differenced."""
-        table = self.table
         steps = DIFFERENCE * (np.arange(self.target.dim) == columns(self.neighbours)[:, None])
         gradients = []
         for chunk in self._chunks(points):
             moved = np.concatenate([chunk[None], chunk + steps[:, None]])
-            population = self.subjects.population(np.concatenate(moved))
-            coefficients = table.coefficients(population.mean, population.root)
+            coefficients, known = self._closed_parts(np.concatenate(moved))
             coefficients = coefficients.reshape(*moved.shape[:2], *coefficients.shape[1:])
-            means = table.means(table.shares(coefficients[0])[1])
-            totals = (coefficients * means).sum((2, 3)) + population.log_mass.reshape(
-                len(moved), -1
+            means = sum(
+                sign * x.means(x.shares(coefficients[0])[1]) for sign, x in self._signed_tables
             )
+            totals = (coefficients * means).sum((2, 3)) + known.reshape(len(moved), -1)
             gradients.append((totals[1:] - totals[0]).T / DIFFERENCE)
         return np.concatenate(gradients)
 

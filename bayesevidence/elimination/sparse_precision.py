@@ -163,7 +163,7 @@ class SparsePrecision(Precision):
         added = ridges * (np.abs(diagonal) + np.abs(diagonal).mean(1, keepdims=True))
         diagonal[:, self._pins] *= 2
         stack[:, layout.diagonal] = diagonal + added
-        factor = SparseFactor(layout, stack)
+        factor = SparseFactor(layout, stack, self.tolerance)
         if not self._sums:
             return factor
         each = np.tile(np.eye(sum(node.size for node in self._sums)), (len(points), 1, 1))

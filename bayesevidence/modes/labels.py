@@ -2,7 +2,7 @@
 
 Let t(θ) say how near a point's labels are to a reference, and r(θ) = t(θ) / Σ t(gθ) over the
 permutations g. The shares r(gθ) add up to one, so if f(gθ) = f(θ) then ∫ f = K! ∫ f r, and f r has
-its mass in one labelling (compare Berkhof, van Mechelen and Gelman 2003).
+its mass in one labelling. This is a partition of unity (compare Veach and Guibas 1995).
 """
 
 import itertools

@@ -38,6 +38,7 @@ FIRST_WORK = SECOND / 50
 # The same where the likelihood is not concave in each parameter, as in nonlinear regression.
 NONLINEAR_STARTS = 36
 NONLINEAR_WORK = SECOND / 10
+FEWEST_DRAWS = 8  # From the prior, that starts are chosen among.
 MAX_WORK = 3 * SECOND
 SCREENED_WORK = SECOND / 100  # Of one run. Dearer ones stop early near the first mode.
 BY_LINES_WORK = SECOND / 10  # Dearer ones still, if the density is tame, are screened by lines.
@@ -74,7 +75,9 @@ def starting_points(
     start = integrand.start
     work = max(FIRST_WORK, (n > FIRST_STARTS[0]) * n * ascent_work(integrand)) / 4
     affordable = int(np.clip(work / integrand.work, 2 * n, 64 * n))
-    draws = integrand.guess(max(min(affordable, BLOCK // 4 // integrand.target.dim), n, 16), rng)
+    draws = integrand.guess(
+        max(min(affordable, BLOCK // 4 // integrand.target.dim), n, FEWEST_DRAWS), rng
+    )
     low, median, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
     # Under a vague prior most draws are absurd, so half are pulled towards the initial point.
     offsets = draws[::2] - start

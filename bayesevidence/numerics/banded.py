@@ -19,7 +19,7 @@ WIDER_BY_BLOCK = 2.5
 MAX_VARIABLES = 8  # That are tried in turn as the last in the band.
 # Rough nanoseconds for each stored entry, besides the dense products.
 ENTRY_WORK = 20
-BLOCK_ENTRY_WORK = 8
+BLOCK_ENTRY_WORK = 4
 OVERFLOW = 1e140  # Its square is near the largest double.
 
 
@@ -163,9 +163,7 @@ class Factor:
             return right / self.band[:, None, :, 0]
         if self._in_blocks and right.shape[1] > 2 * self.band.shape[-1]:
             inverses = self._block_inverses if trans == "N" else self._block_inverses.mT
-            solved = np.empty(right.shape)
-            np.matmul(self._by_block(right), inverses, out=self._by_block(solved))
-            return solved
+            return (inverses @ self._by_block(right)).reshape(right.mT.shape).mT
         columns = right.transpose(1, 0, 2).reshape(right.shape[1], -1).T
         solved = lapack.dtbtrs(
             self.band.reshape(len(columns), -1).T, columns, uplo="L", trans=trans
@@ -173,12 +171,12 @@ class Factor:
         return solved.T.reshape(right.shape[1], len(right), -1).transpose(1, 0, 2)
 
     def _by_block(self, vectors: np.ndarray) -> np.ndarray:
-        """A view shaped (matrix, block, vector, coordinate)."""
-        return vectors.reshape(*vectors.shape[:2], -1, self.band.shape[-1]).swapaxes(1, 2)
+        """A view shaped (matrix, block, coordinate, vector)."""
+        return vectors.reshape(*vectors.shape[:2], -1, self.band.shape[-1]).transpose(0, 2, 3, 1)
 
     @cached_property
     def _block_inverses(self) -> np.ndarray:
-        """L⁻ᵀ for each block. Small products are many times quicker than LAPACK's banded solver."""
+        """L⁻¹ for each block. Small products are many times quicker than LAPACK's banded solver."""
         n_matrices, n, size = self.band.shape
         units = np.tile(np.eye(size), (n_matrices, 1, n // size))
         return self._by_block(self._solve_band(units, "N")).copy()

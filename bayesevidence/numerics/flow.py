@@ -10,9 +10,9 @@ Its layers follow the shapes that hierarchical posteriors have. In order, from z
 6. another transform of each margin.
 
 With w(z) = f(T(z)) |T'(z)| / N(z), the flow is perfect where ∇ log w vanishes. Each step moves it
-along that gradient, which is the path derivative of Roeder, Wu and Duvenaud (2017), so the noise
-falls as the fit improves. Weighing the draws by w minimises KL(f ‖ q) in place of KL(q ‖ f), and
-so covers the tails (Vaitl et al. 2022). Arrays are shaped (coordinate, draw).
+along that gradient, the path derivative, so the noise falls as the fit improves. Weighing the draws
+by w minimises KL(f ‖ q) in place of KL(q ‖ f), and so covers the tails (Vaitl et al. 2022).
+Arrays are shaped (coordinate, draw).
 """
 
 import copy
@@ -36,7 +36,7 @@ POWER_RANGE = (-2.5, 1.0)  # Of the log of a tail's power.
 DENSE_RATE = 0.06
 MAX_DENSE_STEP = 0.3
 REFRESH_EVERY = 4  # Steps, between inversions of the dense map.
-# Adam (Kingma and Ba 2015). The floor makes it plain gradient ascent once gradients are small.
+# For the Adam optimiser. The floor makes it plain gradient ascent once gradients are small.
 RATE = 0.04
 HUB_RATE = 0.5  # Relative, for terms that vary with the hubs.
 MEMORIES = (0.8, 0.95)

@@ -1,8 +1,11 @@
 """Many likelihoods, each kept as a weighted sample, to be integrated against any Gaussian.
 
-∫ ℓ(v) N(v; μ, Σ) dv ≈ Σ w N(v; μ, Σ + h² S Sᵀ), over draws v with weights w = ℓ / (n q) from a
-proposal q with scale matrix S (Hogg, Myers and Bovy 2010). The bandwidth h keeps that sum smooth
-where Σ is narrower than the gaps between the draws.
+∫ ℓ(v) N(v; μ, Σ) dv ≈ Σ w N(v; μ, Σ), over draws v with weights w = ℓ / (n q) from a proposal q
+(Hogg, Myers and Bovy 2010). In the proposal's units, Σ is widened by h⁴ (Σ + h² I)⁻¹. That keeps
+the sum smooth where Σ is narrower than the bandwidth h, and changes little where it is wider.
+
+Few draws count under a narrow Σ, so the sum is noisy there. The same sum for a Gaussian g that
+resembles ℓ has much the same error, and a known value. Their ratio is a ratio control variate.
 """
 
 import math
@@ -13,8 +16,8 @@ from bayesevidence.budget import spend
 from bayesevidence.numerics import linalg
 from bayesevidence.numerics.newton import HUGE, along
 
-BANDWIDTH = 0.12
-DRAW_WORK = 5  # Rough nanoseconds to reweight one draw.
+BANDWIDTH = 0.2
+DRAW_WORK = 3  # Rough nanoseconds to reweight one draw.
 FLOOR = -1e30  # Stands for a log weight of minus infinity.
 
 
@@ -34,9 +37,11 @@ class LikelihoodTable:
     def __init__(
         self, centres: np.ndarray, scales: np.ndarray, x: np.ndarray, log_weights: np.ndarray
     ) -> None:
+        self.control: Control | None = None
         self.centres = centres
         self.scales = scales
         self.inverses = np.linalg.inv(scales)
+        self.x = x
         self.k = x.shape[-1]
         self.tops = np.fmax(log_weights, FLOOR).max(1)
         relative = np.fmax(log_weights - self.tops[:, None], FLOOR)
@@ -54,8 +59,9 @@ class LikelihoodTable:
     def smoothed(self, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, ...]:
         """Its mean in those units, and its precision and log determinant with the bandwidth."""
         mean, root = self.standardised(mean, root)
-        covariance = root @ root.mT + BANDWIDTH**2 * np.eye(self.k)
-        return mean, *linalg.sweep_inverse(covariance)
+        covariance = root @ root.mT
+        floor = linalg.sweep_inverse(covariance + BANDWIDTH**2 * np.eye(self.k))[0]
+        return mean, *linalg.sweep_inverse(covariance + BANDWIDTH**4 * floor)
 
     def coefficients(self, mean: np.ndarray, root: np.ndarray) -> np.ndarray:
         """Those of the `statistics`, in the smoothed Gaussian's log density."""
@@ -100,3 +106,40 @@ class LikelihoodTable:
         covariance = squares - centre[..., None] * centre[..., None, :]
         doubt = (self.k / (self.k + sizes))[..., None, None] ** 2
         return centre, (1 - doubt) * covariance + doubt * np.eye(self.k) / 3, sizes
+
+    def site(self, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The precision of a Gaussian for each ℓ, as in expectation propagation, in the units of x.
+
+        With it come the product's centre, the smoothed Gaussian's mean and precision, and the
+        effective number of draws.
+        """
+        centre, covariance, sizes = self.moments(mean, root)
+        mean, precision, _ = self.smoothed(mean, root)
+        return linalg.sweep_inverse(covariance)[0] - precision, centre, mean, precision, sizes
+
+
+class Control:
+    """For each likelihood in a table, g(x) = exp(pull·x - xᵀ precision x / 2) and its own table."""
+
+    def __init__(
+        self, table: LikelihoodTable, log_volumes: np.ndarray, mean: np.ndarray, root: np.ndarray
+    ) -> None:
+        """It is fitted under one Gaussian. `log_volumes` are the draws' weights if ℓ were one."""
+        own, centre, mean, precision, _ = (each[0] for each in table.site(mean, root))
+        sizes, axes = np.linalg.eigh(np.nan_to_num(own))
+        self.precision = axes * sizes.clip(0)[..., None, :] @ axes.mT
+        self.pull = along(self.precision + precision, centre) - along(precision, mean)
+        x = table.x
+        heights = np.vecdot(self.pull[:, None] - x @ self.precision / 2, x)
+        self.table = LikelihoodTable(table.centres, table.scales, x, heights + log_volumes)
+
+    def log_integrals(self, mean: np.ndarray, root: np.ndarray) -> np.ndarray:
+        """∫ g N, in closed form."""
+        mean, root = self.table.standardised(mean, root)
+        pulled = along(self.precision, mean)
+        slope = along(root.mT, self.pull - pulled)
+        inverse, log_det = linalg.sweep_inverse(
+            np.eye(self.table.k) + root.mT @ self.precision @ root
+        )
+        spread = np.vecdot(slope, along(inverse, slope)) - log_det
+        return np.vecdot(self.pull - pulled / 2, mean) + spread / 2

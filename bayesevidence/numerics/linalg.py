@@ -30,6 +30,10 @@ def solve_triangular(matrices: np.ndarray, right: np.ndarray, lower: bool = True
             known = np.einsum("...j,...jk->...k", matrices[..., row, done], solution[..., done, :])
             solution[..., row, :] = (right[..., row, :] - known) / matrices[..., row, row, None]
         return solution
+    if matrices.shape[:-2] == right.shape[:-2] == lead and len(lead) == 1:
+        for matrix, own, found in zip(matrices, right, solution, strict=True):
+            found[:] = by_lapack(matrix, own, lower)
+        return solution
     matrices = matrices.reshape((1,) * (solution.ndim - matrices.ndim) + matrices.shape)
     # With the rows first, all that shares a matrix is one block of columns.
     given = np.moveaxis(np.broadcast_to(right, solution.shape), -2, 0)
@@ -38,11 +42,17 @@ def solve_triangular(matrices: np.ndarray, right: np.ndarray, lower: bool = True
         shared = zip(at, matrices.shape, strict=False)
         block = (slice(None), *(i if length > 1 else slice(None) for i, length in shared))
         columns = given[block]
-        solved, singular = lapack.dtrtrs(
-            matrices[at].T, columns.reshape(n, -1), lower=not lower, trans=1
-        )
-        found[block] = np.nan if singular else solved.reshape(columns.shape)
+        found[block] = by_lapack(matrices[at], columns.reshape(n, -1), lower).reshape(columns.shape)
     return solution
+
+
+def by_lapack(matrix: np.ndarray, right: np.ndarray, lower: bool) -> np.ndarray:
+    """It is given whichever of the matrix and its transpose needs no copy."""
+    if matrix.flags.f_contiguous:
+        solved, singular = lapack.dtrtrs(matrix, right, lower=lower)
+    else:
+        solved, singular = lapack.dtrtrs(matrix.T, right, lower=not lower, trans=1)
+    return solved * np.nan if singular else solved
 
 
 def log_diagonal(factors: np.ndarray) -> np.ndarray:

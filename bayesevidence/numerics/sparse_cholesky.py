@@ -21,6 +21,8 @@ DEGREE_SLACK = 1.6  # A round takes degrees up to this multiple of a low one, pl
 LOW_QUANTILE = 0.1
 N_PASSES = 3  # To fill a round with coordinates that do not meet.
 SMALLEST_CORNER = 24
+SINGLE_FROM = 500  # Rows of a corner.
+SINGLE_ERROR = 5e-7
 MAX_PAIRS = 2e8  # Multiplications in the head.
 ROUND_WORK = 20  # Rough nanoseconds for each entry that a round handles.
 
@@ -125,13 +127,28 @@ class SparseLayout:
         return row_starts.astype(np.uint32), spans.astype(np.uint32)
 
 
+def dense_factor(matrix: np.ndarray, tolerance: float) -> np.ndarray | None:
+    """The Cholesky factor, from and in the lower triangle. The matrix may be overwritten."""
+    if len(matrix) >= SINGLE_FROM and tolerance:
+        with np.errstate(all="ignore"):
+            single = matrix.astype(np.float32)
+            factor, info = lapack.spotrf(single, lower=1, clean=0, overwrite_a=1)
+            # A pivot's rounding error grows as it cancels more of its diagonal entry.
+            error = SINGLE_ERROR * np.linalg.norm(matrix.diagonal() / factor.diagonal() ** 2)
+        if not info and error < tolerance:
+            return factor
+    factor, info = lapack.dpotrf(matrix, lower=1, clean=0, overwrite_a=1)
+    return None if info else factor
+
+
 class SparseFactor:
     """Cholesky factors L of a stack of matrices, whose entries in a `layout` are overwritten.
 
-    A matrix that is not positive definite is marked in `failed`, and gets the identity.
+    A matrix that is not positive definite is marked in `failed`, and gets the identity. If a
+    log determinant may be out by a `tolerance`, a large corner is factorised in single precision.
     """
 
-    def __init__(self, layout: SparseLayout, stack: np.ndarray) -> None:
+    def __init__(self, layout: SparseLayout, stack: np.ndarray, tolerance: float = 0.0) -> None:
         from bayesevidence.numerics import sparse_loops
 
         self._loops = sparse_loops
@@ -139,10 +156,15 @@ class SparseFactor:
         self.stack = stack
         sparse_loops.factorise_head(stack, *layout.columns, *layout.tails)
         shape = (layout.n_corner,) * 2
-        self.corners = [each[layout.head.nnz :].reshape(shape).T for each in stack]
-        infos = [lapack.dpotrf(x, lower=1, clean=0, overwrite_a=1)[1] for x in self.corners]
+        corners = [each[layout.head.nnz :].reshape(shape).T for each in stack]
+        factors = [dense_factor(each, tolerance) for each in corners]
+        self.corners = [own if x is None else x for own, x in zip(corners, factors, strict=True)]
         diagonal = stack[:, layout.diagonal]
-        self.failed = np.array(infos, bool) | ~((diagonal > 0) & (diagonal**2 < OVERFLOW)).all(1)
+        diagonal[:, layout.n_head :] = [each.diagonal() for each in self.corners]
+        self.failed = np.array([each is None for each in factors])
+        self.failed |= ~((diagonal > 0) & (diagonal**2 < OVERFLOW)).all(1)
+        for row in np.flatnonzero(self.failed):
+            self.corners[row] = corners[row]
         self.log_det = np.log(np.where(self.failed[:, None], np.nan, diagonal)).sum(1)
         stack[self.failed] = 0.0
         stack[np.ix_(self.failed, layout.diagonal)] = 1.0
@@ -169,7 +191,8 @@ class SparseFactor:
 
     def _solve_corner(self, corner: np.ndarray, x: np.ndarray, transposed: bool) -> None:
         tail = x[self.layout.n_head :]
+        trsv, trsm = blas.get_blas_funcs(("trsv", "trsm"), (corner,))
         if tail.shape[1] == 1 and tail.size:
-            tail[:, 0] = blas.dtrsv(corner, tail[:, 0], lower=1, trans=transposed)
+            tail[:, 0] = trsv(corner, tail[:, 0], lower=1, trans=transposed)
         elif tail.size:
-            blas.dtrsm(1.0, corner, tail.T, side=1, lower=1, trans_a=not transposed, overwrite_b=1)
+            tail.T[:] = trsm(1.0, corner, tail.T, side=1, lower=1, trans_a=not transposed)

@@ -26,17 +26,18 @@ def factorise_head(
     """
     n_head = starts.size - 1
     n = row_starts.size - 1
-    column = np.empty(n)
+    scratch = np.empty(n)
     for matrix in range(len(stack)):
         values = stack[matrix]
-        corner = values[starts[-1] :].reshape(n - n_head, n - n_head)
         for k in range(n):
             if k < n_head:
+                column = scratch
                 for at in range(starts[k], starts[k + 1]):
                     column[rows[at]] = values[at]
             else:
-                for row in range(k, n):
-                    column[row] = corner[k - n_head, row - n_head]
+                # The corner's column is dense, so it is updated where it lies.
+                start = np.int64(starts[-1]) + (k - n_head) * (n - n_head) - n_head
+                column = values[start : start + n]
             for tail in range(row_starts[k], row_starts[k + 1]):
                 multiple = values[tails[tail, 0]]
                 for at in range(tails[tail, 0], tails[tail, 1]):
@@ -45,9 +46,6 @@ def factorise_head(
                 scale = 1 / np.sqrt(column[k])
                 for at in range(starts[k], starts[k + 1]):
                     values[at] = scale * column[rows[at]]
-            else:
-                for row in range(k, n):
-                    corner[k - n_head, row - n_head] = column[row]
 
 
 @compiled

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from bayesevidence.planner.job import Job
 
 FEW = 3  # Dimensions that a grid handles.
+EXACT_PATIENCE = 5  # Multiplies that cost, where no step is approximate.
+SEVERAL = 8
+PLANNING_CALLS = (
+    2500  # In a long graph, a plan that costs less than so many calls is not improved on.
+)
 NEXT_TO_NOTHING = SECOND / 8  # Below this cost, precision decides.
 PRECISION_WORTH = 1.5  # Above it, a far smaller error is still worth so many times the work.
 GOOD_ENOUGH = 2 * SECOND  # With few dimensions left and this cost, the search for plans ends.
@@ -213,12 +218,20 @@ class Search:
             self._risky.add(integrand)
         for kind in ELIMINATIONS:
             best = self.ranked[0]
-            settled = best.dim <= FEW and not best.discrete.any() and self.works[best] < GOOD_ENOUGH
+            settled = self._is_settled(best)
             # An exact step is always worth a look, on the best plan or instead of an inexact one.
             worth = not settled or (kind.exact and (integrand is best or not best.exact))
             unused = kind not in map(type, integrand.eliminations)
             if integrand.dim and worth and unused and (after := self._after(integrand, kind)):
                 self._extend(after)
+
+    def _is_settled(self, best: Integrand) -> bool:
+        """Whether looking further would cost more than it could save, as in a long graph."""
+        work = self.works[best]
+        is_small = best.dim <= FEW and work < GOOD_ENOUGH * (EXACT_PATIENCE if best.exact else 1)
+        looking = PLANNING_CALLS * self.job.target.program.work_per_call
+        is_long = best.dim <= SEVERAL and GOOD_ENOUGH < looking > work
+        return (is_small or is_long) and not best.discrete.any()
 
     def _after(self, integrand: Integrand, kind: type[Elimination]) -> Integrand | None:
         """None if the kind does not apply, or if the same steps were found in another order."""

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 N_TUNING = 6  # Points at which inner integrals are tuned.
 TUNING_SPREAD = 1.3  # Their distance from the mode, in standard deviations.
+ROUNDING_MARGIN = 50  # How far below the target the noise of an inner integral must be.
 MAX_REFITS = 2  # Of the reparameterisations, each followed by a new search.
 SIGHTING_WIDTH = 0.1  # A first scale, which the optimiser corrects.
 RESEARCH_UP_TO = 8  # Dimensions in which the mode is found again after tuning.
@@ -183,6 +184,8 @@ class Job:
         integrand = self.integrand
         self.require_smooth("A search for modes", MAX_DIM)
         self.report("Searching for modes")
+        for each in integrand.eliminations:
+            each.tolerate(self.target_error / ROUNDING_MARGIN)
         with np.errstate(all="ignore"):
             coordinates = self.coordinates
             integrand.start_from(integrand.start)

@@ -43,6 +43,7 @@ MAX_COMPARED = 4096  # Points of the sample.
 # The fewest and the most draws, and their nominal time: to screen, and to confirm a suspicion.
 SCREENING = (64, 4096, 0.003)
 CONFIRMING = (512, 8192, 0.1)
+DRAWS_PER_AXIS = 12  # In a few dimensions, so many will do for the fewest.
 SHARE_OF_EFFORT = 0.1  # Screening may take this share of the evaluations so far, if that is more.
 N_TIMED = 64
 LEAST_ALLOWANCE = 2 * SECOND
@@ -169,7 +170,8 @@ class Challenge:
         rival = challengers(self.job, self.fit)
         if self.uncovered:
             rival = rival.joined(self.uncovered.points, self.uncovered.scales, 1 / 3)
-        n = self.n_draws(*SCREENING)
+        fewest, most, seconds = SCREENING
+        n = self.n_draws(min(fewest, DRAWS_PER_AXIS * self.job.integrand.dim), most, seconds)
         points, masses = self.masses(rival, n)
         if self.job.n_repairs and self.job.affordable(CONFIRMING[2]) > CONFIRMING[0]:
             # A search that has missed one mode may have missed others as narrow.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesevidence.budget import SECOND
 from bayesevidence.numerics.sample import WeightedSample
 from bayesevidence.numerics.weights import normalised
 
@@ -20,10 +21,13 @@ if TYPE_CHECKING:
 TAILS = np.array([1e-1, 1e-2, 1e-3, 1e-4, 1e-5])
 BANDS = np.sqrt(TAILS[:-1] * TAILS[1:])
 MAX_AXES = 6
-NOISE = 0.3  # Nats by which a sampled log ratio may differ from the bulk's by chance.
+# A sampled log ratio may differ from the bulk's by chance: by so many nats, and of its spreads.
+NOISE = 0.3
+NOISE_SPREADS = 2
 MARGIN = 5  # How far below the target an error must be, to be left as it is.
-N_SUSPECTS = 2  # Tails, whose trials are repeated so many times.
-N_REPEATS = 5
+N_SUSPECTS = 2  # Tails, which get so many trials. All do, if that takes no more than this work.
+N_TRIALS = 6
+FREE_WORK = SECOND / 40
 BROKEN = 1.5  # A spread of log ratios at which their mean is far above what a few of them show.
 MAX_UNSEEN = 8.0  # Nats that this is taken to hide.
 HUGE = 100.0
@@ -47,6 +51,14 @@ class Tail:
         return self.is_broken or self.error > target_error / MARGIN
 
 
+def extended(trail: np.ndarray, axis: int) -> np.ndarray:
+    """Points into a tail. Where the sample has run out, they go on at the pace that they began."""
+    pace = trail[1, axis] - trail[0, axis]
+    for row in np.flatnonzero(np.diff(trail[:, axis]) == 0) + 1:
+        trail[row, axis] = trail[row - 1, axis] + pace / 2
+    return trail
+
+
 def worst_tail(job: "Job", sample: WeightedSample, bulk: np.ndarray) -> Tail:
     """The tail that errs most. `bulk` has the log ratios at typical points."""
     integrand = job.integrand
@@ -56,38 +68,48 @@ def worst_tail(job: "Job", sample: WeightedSample, bulk: np.ndarray) -> Tail:
     upwards = np.argsort(sample.points[:, axes].T)
     orders = np.vstack([upwards, upwards[:, ::-1]])
     chosen = np.array([each[np.searchsorted(weights[each].cumsum(), TAILS)] for each in orders])
+    trails = [
+        extended(sample.points[rows], axis)
+        for rows, axis in zip(chosen, [*axes, *axes], strict=True)
+    ]
 
-    def rises(rows: np.ndarray) -> np.ndarray:
-        theta = sample.points[rows.ravel()]
-        log_ratios = integrand.complete(theta, job.rng, quick=integrand.sampled)[1]
+    def rises(theta: np.ndarray) -> np.ndarray:
+        log_ratios = integrand.complete(np.concatenate(theta), job.rng, quick=integrand.sampled)[1]
         # An error that the bulk shares is measured there, and corrected.
-        return np.fmax(log_ratios - np.median(bulk), -HUGE).clip(max=HUGE).reshape(rows.shape)
+        return np.fmax(log_ratios - np.median(bulk), -HUGE).clip(max=HUGE).reshape(theta.shape[:2])
+
+    noise = NOISE + NOISE_SPREADS * np.fmin(bulk.std(), BROKEN)
 
     def error_of(rises: np.ndarray) -> np.ndarray:
         """A sampled ratio is mostly below its mean, so only one that is too high is a sign."""
-        clear = (rises - NOISE).clip(0) if integrand.sampled else rises
+        clear = (rises - noise).clip(0) if integrand.sampled else rises
         return np.abs(np.expm1(clear)) @ BANDS
 
     def summary(number: int, trials: np.ndarray) -> Tail:
         axis = axes[number % axes.size]
         means = np.logaddexp.reduce(trials) - np.log(len(trials))
         spreads = trials.std(0) * integrand.sampled
-        unseen = np.where(spreads > BROKEN, np.minimum(trials.max(0) + spreads, MAX_UNSEEN), 0.0)
+        unseen = np.where(
+            spreads > BROKEN, (trials.max(0).clip(0) + spreads).clip(max=MAX_UNSEEN), 0.0
+        )
         return Tail(
             axis,
-            sample.points[chosen[number], axis],
+            trails[number][:, axis],
             means.clip(0) if integrand.sampled else means,
             float(error_of(means)),
             bool(error_of(unseen) > job.target_error),
         )
 
-    first = rises(chosen[:, 1:])
+    points = np.array(trails)[:, 1:]
+    affordable = FREE_WORK / (integrand.draw_work * points[..., 0].size) * integrand.sampled
+    n_first = int(np.clip(affordable, 1, N_TRIALS))
+    first = rises(np.repeat(points, n_first, 0)).reshape(len(points), n_first, -1)
     # A sampler that has broken down gives ratios that are mostly far too low.
-    suspicions = error_of(np.abs(first) if integrand.sampled else first)
+    suspicions = error_of(np.abs(first) if integrand.sampled else first).max(1)
     found = []
     for number in np.argsort(-suspicions)[:N_SUSPECTS]:
-        trials = first[[number]]
-        if suspicions[number] > job.target_error / MARGIN:
-            trials = np.vstack([trials, rises(np.tile(chosen[number, 1:], (N_REPEATS, 1)))])
+        trials = first[number]
+        if suspicions[number] > job.target_error / MARGIN and n_first < N_TRIALS:
+            trials = np.vstack([trials, rises(np.repeat(points[[number]], N_TRIALS - n_first, 0))])
         found.append(summary(number, trials))
     return max(found, key=lambda each: (each.is_broken, each.error))

@@ -159,6 +159,7 @@ def test_a_pass_over_the_other_parameters(on_a_grid):
     assert np.all(np.abs(result.expected_log_likelihood - expected) < 5 * result.expected_mcse)
 
 
+@pytest.mark.filterwarnings("ignore:The losses at rates")  # They differ by about two errors.
 def test_safe_bayes_tempers_before_integrating(on_a_grid):
     safe = safe_bayes(poisson_groups(), rates=[1, 0.3], n_unscored=0, random_seed=0)
     truth = [-on_a_grid[rate][1].sum() for rate in (1, 0.3)]
