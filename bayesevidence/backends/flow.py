@@ -25,6 +25,7 @@ from bayesevidence.modes.search import MAX_DIM
 from bayesevidence.numerics.annealing import Annealer
 from bayesevidence.numerics.flow import Flow
 from bayesevidence.numerics.gaussian_fit import Gaussian, Match, matched
+from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.quasi_newton import quasi_newton_ascent
 from bayesevidence.numerics.sample import WeightedSample
 from bayesevidence.numerics.weights import MAX_PARETO_K, log_mean, normalised
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from bayesevidence.planner.job import Job
 
 FEWEST_DIM = 4
+NEGLIGIBLE = 11.0  # Nats below the first mode's mass, by Laplace's rough method.
 MAX_HUBS = 24
 LARGEST_HUB = 10  # Coordinates in one variable, such as a 4 × 4 covariance.
 # Where the search found no peak: the first steps uphill, and the flow's first width.
@@ -223,11 +225,20 @@ def learned(job: "Job") -> Sampler:
     return Sampler(job, best.flow.defensive())
 
 
+def has_rival(modes: Modes | None) -> bool:
+    """Whether a mode other than the first may hold mass that matters."""
+    if modes is None or len(modes) == 1:
+        return False
+    return not modes.complete or bool(
+        np.logaddexp.reduce(modes.log_masses[1:]) > modes.log_masses[0] - NEGLIGIBLE
+    )
+
+
 def run(job: "Job") -> Iterator[Estimate | None]:
     job.require_smooth("A normalising flow", MAX_DIM)
     if not job.integrand.has_gradient:
         raise UnsuitableError("A normalising flow needs the density's gradient.")
-    if len(job.reduced.modes) > 1:
+    if has_rival(job.reduced.modes):
         raise UnsuitableError("A normalising flow needs a single mode.")
     before = current_budget().spent
     sampler = learned(job)
@@ -264,7 +275,9 @@ def round_work(job: "Job") -> float:
 def forecast(job: "Job") -> Forecast | None:
     integrand = job.integrand
     suits = (
-        job.is_smooth(MAX_DIM) and not job.target.has_thresholds and one_copy(job).may_be_unimodal
+        job.is_smooth(MAX_DIM)
+        and not job.target.has_thresholds
+        and not has_rival(one_copy(job).known_modes)
     )
     if not (suits and integrand.dim >= FEWEST_DIM and integrand.gradient_repays):
         return None
@@ -275,7 +288,7 @@ def forecast(job: "Job") -> Forecast | None:
 def whole_forecast(job: "Job") -> Forecast | None:
     """Funnels make it less likely to suit."""
     reduced = job.reduced
-    if not (reduced.integrand.eliminations and reduced.may_be_unimodal) or len(job.sightings):
+    if not reduced.integrand.eliminations or has_rival(reduced.known_modes) or len(job.sightings):
         return None
     own = forecast(job)
     # The search for the reduced density's modes is shared with its other routes.

@@ -33,6 +33,7 @@ DEFAULT_UP_TO = 100  # Dimensions.
 # Above so many dimensions, a mixture needs several refits, at this cost for each square of them.
 EASY_DIM = 7
 FITTING_WORK = 0.004 * SECOND
+WITHOUT_PEAK = 0.1
 THRESHOLDS_UP_TO = 30  # Dimensions, in which tempered particles can take over.
 GROWS_UP_TO = 40  # Dimensions in which the proposal gains components.
 MANY_MODES = 50  # With more, the planner gets the chance to think again.
@@ -81,6 +82,18 @@ COSTLY_WORK = 300e-6 * SECOND  # Of one evaluation.
 def is_costly(job: "Job") -> bool:
     """Whether the model's own density is dear, as a user's function can be."""
     return job.integrand.work > COSTLY_WORK and not job.integrand.eliminations
+
+
+def has_no_peak(job: "Job") -> bool:
+    """Whether the search ended at a kink or in a funnel, with gradients to learn from."""
+    modes = job.known_modes
+    unconverged = modes is not None and not modes.converged.any()
+    return unconverged and job.integrand.dim > EASY_DIM and job.integrand.gradient_repays
+
+
+def from_a_peak(job: "Job", chance: float) -> float:
+    """The chance of a proposal that starts from the mode's curvature."""
+    return chance * (WITHOUT_PEAK if has_no_peak(job) else 1)
 
 
 def last_margin(job: "Job") -> float:
@@ -302,7 +315,7 @@ def estimates(job: "Job", proposal: Mixture) -> Iterator[Estimate]:
 def run(job: "Job") -> Iterator[Estimate | None]:
     job.require_smooth("Importance sampling", MAX_DIM)
     modes = job.modes
-    if len(modes) > MANY_MODES:
+    if len(modes) > MANY_MODES or has_no_peak(job):
         yield None
     unfinished = (
         "New modes were still being found when the search ended, so some mass may be missing. "
@@ -331,7 +344,9 @@ def forecast(job: "Job") -> Forecast | None:
     # A threshold leaves plateaus with no gradient to climb, which only tempering finds.
     if job.target.has_thresholds and job.integrand.exact and job.is_smooth(THRESHOLDS_UP_TO):
         return None
-    return Forecast(predicted_work(job), 0.9 - job.integrand.dim / (2 * DEFAULT_UP_TO))
+    return Forecast(
+        predicted_work(job), from_a_peak(job, 0.9 - job.integrand.dim / (2 * DEFAULT_UP_TO))
+    )
 
 
 ESTIMATOR = Estimator(

@@ -222,9 +222,11 @@ def repays(integrand: Integrand) -> bool:
     return 0 < d <= MAX_DIM and integrand.work > 6e-6 * SECOND * (1 + d / 8)
 
 
-def run(job: "Job") -> Iterator[Estimate]:
+def run(job: "Job") -> Iterator[Estimate | None]:
     if len(job.modes) > 1:
         raise UnsuitableError("A surrogate needs a single mode.")
+    if importance.has_no_peak(job):
+        yield None
     fit = SurrogateFit(job)
     first = min(OVERSAMPLING * fit.n_points, job.affordable(CHECKING_SECONDS))
     for n_checks in (first, job.affordable(math.inf)):
@@ -255,7 +257,7 @@ def forecast(job: "Job") -> Forecast | None:
         return None
     d = integrand.dim
     n_evaluations = (1500 + 20 * d**2) * max((0.01 / job.target_error) ** 2, 0.5)
-    chance = min(0.8, 1 - d / (MAX_DIM + 10))
+    chance = importance.from_a_peak(job, min(0.8, 1 - d / (MAX_DIM + 10)))
     return Forecast(n_evaluations * integrand.work + FIT_WORK * d**3, chance)
 
 

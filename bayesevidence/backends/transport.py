@@ -323,7 +323,7 @@ def forecast(job: "Job") -> Forecast | None:
     if not starts_from_modes(job):
         return Forecast(sampling + TEMPERING_WORK * (10 + integrand.dim) ** 2, chance)
     has_angles = bool(sine_arguments(job.target) and Box(integrand).angles.size)
-    return Forecast(sampling * (0.5 if has_angles else 1.5), chance)
+    return Forecast(sampling * (0.5 if has_angles else 1.5), importance.from_a_peak(job, chance))
 
 
 ESTIMATOR = Estimator(

@@ -10,6 +10,7 @@ from bayesevidence.elimination.gaussian import GaussianBlock
 from bayesevidence.elimination.groups import Groups
 from bayesevidence.elimination.latent_field import LatentField
 from bayesevidence.elimination.reweighted import ReweightedSubjects
+from bayesevidence.elimination.tabulated_groups import TabulatedGroups
 from bayesevidence.elimination.trees import DiscreteTree
 
 # They are looked for in this order, until a plan is found that is too cheap to improve on.
@@ -21,6 +22,7 @@ ELIMINATIONS: list[type[Elimination]] = [
     DirichletRows,
     ConjugateGroups,
     ReweightedSubjects,
+    TabulatedGroups,
     Groups,
     Chain,
     LatentField,

@@ -28,6 +28,8 @@ MAX_TRIED = 128
 # Nats by which a copy may be lower. A mixture's components often have slightly different priors.
 TOLERANCE = 0.5
 MIXTURE_TOLERANCE = 12.0
+MIRROR_TOLERANCE = 20.0
+VALLEY_DEPTH = 0.5
 EXACT = 1e-6
 N_COMPARED = 8  # Points of each kind at which a symmetry must be exact.
 MAX_GROUP = 720
@@ -100,7 +102,7 @@ def candidates(integrand: Integrand) -> Iterator[Symmetry]:
 
 
 def symmetries(integrand: Integrand, mode: Modes) -> list[Symmetry]:
-    """The candidates that take a mode to another place of about the same density."""
+    """The candidates that take a mode to another place of about its density, or to another hill."""
     tried = list(itertools.islice(candidates(integrand), MAX_TRIED))
     images = np.array([mode.points, *(each(mode.points) for each in tried)])
     first = np.sort(np.unique(images, axis=0, return_index=True)[1])
@@ -111,7 +113,12 @@ def symmetries(integrand: Integrand, mode: Modes) -> list[Symmetry]:
     if not moved.size:
         return []
     tolerance = MIXTURE_TOLERANCE if has_components(integrand.target) else TOLERANCE
-    return [tried[i - 1] for i in moved[integrand(images[moved]) > mode.values - tolerance]]
+    heights, halfway = integrand(
+        np.vstack([images[moved], (images[moved] + mode.points) / 2])
+    ).reshape(2, -1)
+    # A prior that favours one sign leaves a lower mirror image, beyond a valley.
+    is_mirror = (heights > mode.values - MIRROR_TOLERANCE) & (halfway < heights - VALLEY_DEPTH)
+    return [tried[i - 1] for i in moved[is_mirror | (heights > mode.values - tolerance)]]
 
 
 def images_of(integrand: Integrand, modes: Modes, maps: list[Symmetry]) -> Modes:

@@ -61,8 +61,9 @@ def rivals(job: "Job", bulk: Match, typical: np.ndarray, spent: float) -> Iterat
     integrand = job.integrand
     if integrand.dim < FEWEST_DIM or not integrand.has_gradient:
         return
-    for point in integrand.theta_of(job.sightings[:MAX_SIGHTINGS]):
-        yield matched(integrand.with_gradient, Match(point, FIRST_WIDTH * bulk.root), job.rng)
+    for point in job.sightings[:MAX_SIGHTINGS]:
+        (centre,) = integrand.theta_of(point[None])
+        yield matched(integrand.with_gradient, Match(centre, FIRST_WIDTH * bulk.root), job.rng)
     each_costs = TYPICAL_ROUNDS * 2 * integrand.dim * integrand.reduced.gradient_work
     n_left = math.ceil(max(SHARE_OF_WORK * spent, LEAST_ALLOWANCE) / each_costs)
     ends = np.quantile(integrand.guess(N_PRIOR_DRAWS, job.rng), [PRIOR_EDGE, 1 - PRIOR_EDGE], 0)

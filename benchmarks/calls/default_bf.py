@@ -1,49 +1,17 @@
 """The default tests beside R's BayesFactor and BMS, or without those beside the classical tests."""
 
 import functools
-import shutil
-import subprocess
-import tempfile
 from functools import partial
 
 import numpy as np
 
 import bayesevidence as be
-from calls import Seconds, sampling, timed
+from calls import Seconds, r, sampling, timed
 
 # Runs a call on the table `d`, again and again if it is too quick to time, and prints its CPU time.
-R_SCRIPT = """
-suppressMessages({library(BayesFactor); library(BMS)}); options(BFprogress = FALSE); set.seed(1)
-report <- function(call, path) {
-  call <- parse(text = call)
-  d <- read.csv(path, stringsAsFactors = TRUE)
-  run <- function() capture.output(invisible(suppressMessages(eval(call, d, environment(run)))))
-  cpu <- function() sum(system.time(run(), gcFirst = FALSE)[1:2])
-  times <- cpu()
-  if (times < 1) { times <- cpu(); while (sum(times) < 0.1) times <- c(times, cpu()) }
-  cat(mean(times), "\\n"); flush(stdout())
-}
-"""
-FOUND = 'q(status = any(!nzchar(sapply(c("BayesFactor", "BMS"), \\(p) system.file(package = p)))))'
-HAS_R = shutil.which("Rscript") and not subprocess.run(["Rscript", "-e", FOUND]).returncode
-
-
-@functools.cache
-def r_session():
-    command, pipe = ["R", "--vanilla", "--no-echo"], subprocess.PIPE
-    session = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
-    session.stdin.write(R_SCRIPT)
-    return session
-
-
-@functools.cache
-def in_r(call, build, size):
-    import pandas as pd
-
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        pd.DataFrame(build(size)).to_csv(file.name, index=False)
-        print(f'report("{call}", "{file.name}")', file=r_session().stdin, flush=True)
-        return Seconds(r_session().stdout.readline())
+PACKAGES = ("BayesFactor", "BMS")
+HAS_R = r.has(PACKAGES)
+in_r = partial(r.seconds, PACKAGES)
 
 
 def one_by_one(call, build, size):

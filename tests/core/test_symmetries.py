@@ -132,3 +132,22 @@ def test_a_spare_component_may_roam_its_prior(seed, check):
     ]
     truth = special.logsumexp(logs) + np.log(2 * 0.04 * 0.1 * 0.25)
     check(model, truth, 0.025, method="importance", random_seed=seed)
+
+
+def test_a_mirror_image_that_the_prior_disfavours(check, integrate):
+    """The loadings' common sign matters to the prior alone."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(300, 1)) * [1.5, 0.6] + rng.normal(size=(300, 2))
+    with pm.Model() as model:
+        pm.Normal(
+            "y", pm.Normal("factor", shape=(300, 1)) * pm.Normal("a", 0.5, shape=2), observed=y
+        )
+    (first, both), (_, second) = y.T @ y
+
+    def joint(a, b):
+        total = 1 + a**2 + b**2
+        fit = (first * a**2 + 2 * both * a * b + second * b**2) / total - 300 * np.log(total)
+        return fit / 2 + stats.norm.logpdf(a, 0.5) + stats.norm.logpdf(b, 0.5)
+
+    truth = integrate(joint, (-2.5, 2.5, 300), (-1.5, 1.5, 200)) + stats.norm.logpdf(y).sum()
+    check(model, truth, 0.01)
