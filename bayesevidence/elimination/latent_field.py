@@ -46,8 +46,11 @@ N_TRIAL_DRAWS = 24  # That compare the samplers.
 MAX_TURNS = 16
 LONGER_FROM = 0.5  # The variance of log weights above which longer annealing is tried.
 MAX_DRAWS = 64  # Of a field, at each point that is completed.
-# The variances of the correction at one point: that is sought, and that will do for a quick draw.
+# The variances of the correction at one point: that is sought, that will do if the draws cost more
+# than a few fits, as more points then serve better, and that will do for a quick draw.
 WANTED_VARIANCE = 0.045**2
+DEAR_VARIANCE = 0.08**2
+CHEAP_FITS = 2
 QUICK_VARIANCE = 0.05
 MAX_FITS = 12  # The draws at a point may cost as much as so many fits.
 
@@ -211,13 +214,13 @@ class LatentField(GaussianBlock):
                 if n_turns > MAX_TURNS or min(variances.values()) < LONGER_FROM:
                     break
         self._tuned = best = min(variances, key=lambda x: np.expm1(variances[x]) * x.work)
-        n_pairs = np.expm1(variances[best]) / 2 / np.array([WANTED_VARIANCE, QUICK_VARIANCE])
+        aims = np.array([WANTED_VARIANCE, DEAR_VARIANCE, QUICK_VARIANCE])
+        wanted, dear, quick = np.expm1(variances[best]) / 2 / aims
         # Draws that cost less than the fit that they share are worth having anyway.
         free = self.work / best.work / 2
         most = np.clip(MAX_FITS * free, 1, MAX_DRAWS / 2)
-        self.n_draws, self.n_quick_draws = 2 * np.ceil(
-            n_pairs.clip(free, None).clip(1, most)
-        ).astype(int)
+        n_pairs = np.array([max(dear, min(wanted, CHEAP_FITS * free)), quick]).clip(free, None)
+        self.n_draws, self.n_quick_draws = 2 * np.ceil(n_pairs.clip(1, most)).astype(int)
 
     @cached_property
     def _scores(self) -> Program:

@@ -31,6 +31,7 @@ MIXTURE_TOLERANCE = 12.0
 MIRROR_TOLERANCE = 20.0
 VALLEY_DEPTH = 0.5
 EXACT = 1e-6
+ROUNDING = 1e-12  # Relative to a log density.
 N_COMPARED = 8  # Points of each kind at which a symmetry must be exact.
 MAX_GROUP = 720
 MOVED = 2.0  # Standard deviations.
@@ -149,8 +150,8 @@ def exact_group(integrand: Integrand, mode: Modes) -> np.ndarray:
     group = np.eye(d)[None]
     maps = list(itertools.islice(candidates(integrand), MAX_TRIED))
     first = integrand(np.array([mode.points, *(each(mode.points) for each in maps)]))
-    for each in itertools.compress(maps, np.isclose(first[1:], first[0], rtol=EXACT, atol=EXACT)):
-        if np.allclose(integrand(each(points)), heights, rtol=EXACT, atol=EXACT):
+    for each in itertools.compress(maps, np.isclose(first[1:], first[0], ROUNDING, EXACT)):
+        if np.allclose(integrand(each(points)), heights, ROUNDING, EXACT):
             tried = [*generators, each(np.eye(d))]
             if len(group) < len(larger := generated(tried)) <= MAX_GROUP:
                 generators, group = tried, larger

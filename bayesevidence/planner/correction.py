@@ -50,6 +50,7 @@ FREE_WORK = SECOND / 100  # While less than this is spent, go well past the targ
 MAX_TILTS = 4
 DRAWS_TO_MEET_TAIL = 60  # An error that is seen in a tail counts until the draws are likely to.
 LARGE_BIAS = 0.5  # Nats. Counts that are cut off this early may hide any amount of mass.
+MILD_RISE = 2.0  # Nats, by which even the furthest part of a tail may be too low.
 RESOLVED = 1e-14  # The least range of a sample, relative to its place.
 NOISY = 0.3  # A spread of log ratios at which their tail matters.
 
@@ -133,7 +134,8 @@ def with_tails_tried(
         return outer, 0.0
     tail = worst_tail(job, outer.surrogate_sample or outer.sample, bulk)
     # Enough draws will meet an error that is moderate.
-    if not tail.matters(job.target_error) or (tail.rises.max() < LARGE_BIAS and not tail.is_broken):
+    moderate = MILD_RISE if tail.error < job.target_error else LARGE_BIAS
+    if not tail.matters(job.target_error) or (tail.rises.max() < moderate and not tail.is_broken):
         return outer, tail.error
     if may_refine and integrand.refine():
         raise OutdatedError

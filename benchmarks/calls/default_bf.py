@@ -8,7 +8,6 @@ import numpy as np
 import bayesevidence as be
 from calls import Seconds, r, sampling, timed
 
-# Runs a call on the table `d`, again and again if it is too quick to time, and prints its CPU time.
 PACKAGES = ("BayesFactor", "BMS")
 HAS_R = r.has(PACKAGES)
 in_r = partial(r.seconds, PACKAGES)

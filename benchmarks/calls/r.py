@@ -7,6 +7,7 @@ import tempfile
 
 from calls import Seconds
 
+# Runs a call again and again if it is too quick to time, and prints its CPU time.
 SCRIPT = """
 options(BFprogress = FALSE); set.seed(1)
 report <- function(call, path) {

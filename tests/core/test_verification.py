@@ -301,6 +301,30 @@ def test_a_formula_that_breaks_down_far_outside_the_prior(check, integrate):
         check(model, truth, random_seed=seed)
 
 
+def test_a_formula_that_is_only_rounding_error_far_outside_the_prior(check, integrate):
+    """Below θ = 1e-16 the powers in Clayton's copula round to one, which gains two nats a row."""
+    z = np.random.default_rng(1).multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 40)
+    y = -special.log_ndtr(-z)
+
+    def log_density(y, rate, theta, xp=pt):
+        u = -xp.expm1(-rate * y)
+        joined = xp.log((u ** -theta[..., None]).sum(-1) - 1)
+        copula = xp.log1p(theta) - (1 + theta) * xp.log(u).sum(-1) - (2 + 1 / theta) * joined
+        return copula + (xp.log(rate) - rate * y).sum(-1)
+
+    with pm.Model() as model:
+        parameters = pm.LogNormal("rate") * np.ones(2), pm.Exponential("theta", 0.5)
+        pm.CustomDist("y", *parameters, logp=log_density, signature="(j),()->(j)", observed=y)
+
+    def joint(rate, theta):
+        rows = log_density(y, rate[..., None, None], theta[..., None], np).sum(-1)
+        return rows + stats.lognorm.logpdf(rate, 1) + stats.expon.logpdf(theta, scale=2)
+
+    truth = integrate(joint, (0.3, 3, 150), (0.001, 6, 150))
+    for seed in range(8):
+        check(model, truth, random_seed=seed)
+
+
 def test_independent_parts_keep_their_own_prior_constants(check):
     """A uniform prior's height belongs to its own part, or forward draws would not match it."""
     with pm.Model() as model:
