@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 Run = Callable[["Job"], Iterator[Estimate | None]]
 CHUNK = 2**18  # Numbers in the images that are held at once.
-OWN_SHARE = 0.5  # Of the largest, for a mode to belong to the copy that is integrated.
+# The border between copies may cut through a lesser mode. So draws around each mode show how much
+# of it lies in the copy that is integrated, and it is kept if that is this share of the whole.
+N_AROUND = 64
+LEAST_SHARE = 1e-3
 
 
 class Folded:
@@ -68,8 +71,12 @@ def one_copy(job: "Job") -> "Job":
     folded = Folded(integrand, job.symmetries, job.modes[0])
     with_gradient = folded.with_gradient if integrand.gradient_repays else None
     own = job.on(integrand.with_density(folded, integrand.work + folded.work, with_gradient))
-    shares = folded.log_shares(job.modes.points)
-    own.known_modes = job.modes[shares[:, 0] > shares.max(1) + math.log(OWN_SHARE)]
+    modes = job.modes
+    noise = np.random.default_rng(0).standard_normal((N_AROUND, integrand.dim))
+    around = np.vstack(modes.points[:, None] + noise @ modes.scales.mT)
+    inside = np.exp(folded.log_shares(around)[:, 0]).reshape(len(modes), -1).mean(1)
+    shares = inside * np.exp(modes.log_masses - modes.log_masses.max())
+    own.known_modes = modes[(shares > LEAST_SHARE) | (inside > 1 / 2)]
     return own
 
 

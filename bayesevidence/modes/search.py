@@ -203,7 +203,7 @@ def with_axis_search(
 
 def with_copies(integrand: Integrand, found: Modes, visits: np.ndarray) -> tuple[Modes, np.ndarray]:
     """Add the images of the modes that matter under the symmetries of the best."""
-    maps = symmetries(integrand, found[np.argmax(found.log_masses)])
+    maps = symmetries(integrand, found[np.argsort(-found.log_masses)])
     least = found.log_masses.max() + math.log(RELEVANT_SHARE)
     n_known = 0
     while maps and n_known < (matter := found.log_masses > least).sum() <= MAX_COPIES:

@@ -35,6 +35,8 @@ ROUNDING = 1e-12  # Relative to a log density.
 N_COMPARED = 8  # Points of each kind at which a symmetry must be exact.
 MAX_GROUP = 720
 MOVED = 2.0  # Standard deviations.
+ALIKE = 0.1
+MAX_SEEN = 16
 IMPLIED = -1  # Stands for the last share of a simplex, whose centred log is minus the others' sum.
 
 
@@ -64,8 +66,18 @@ def axes_of(integrand: Integrand, variable: Variable) -> np.ndarray:
     return axes
 
 
-def candidates(integrand: Integrand) -> Iterator[Symmetry]:
+def seen_flips(modes: Modes) -> Iterator[Symmetry]:
+    """The changes of sign that take the first mode to others, as when each factor has its own."""
+    best = modes[0]
+    is_image = (np.abs(np.abs(modes.points) - np.abs(best.points)) < ALIKE * best.widths).all(1)
+    flips = modes.points[is_image] * best.points < 0
+    for each in np.unique(flips[flips.any(1)], axis=0)[:MAX_SEEN]:
+        yield partial(swapped, [], np.flatnonzero(each), 0)
+
+
+def candidates(integrand: Integrand, modes: Modes) -> Iterator[Symmetry]:
     """Exchanges of labels along axes of one length or among like variables, and changes of sign."""
+    yield from seen_flips(modes)
     target = integrand.target
     initial = target.constrain(target.start[None])
     by_length: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)
@@ -102,9 +114,10 @@ def candidates(integrand: Integrand) -> Iterator[Symmetry]:
             yield partial(swapped, tables, np.setdiff1d(odds, np.hstack(tables)), 0)
 
 
-def symmetries(integrand: Integrand, mode: Modes) -> list[Symmetry]:
-    """The candidates that take a mode to another place of about its density, or to another hill."""
-    tried = list(itertools.islice(candidates(integrand), MAX_TRIED))
+def symmetries(integrand: Integrand, modes: Modes) -> list[Symmetry]:
+    """The candidates that take the first mode to a place of about its density, or another hill."""
+    mode = modes[0]
+    tried = list(itertools.islice(candidates(integrand, modes), MAX_TRIED))
     images = np.array([mode.points, *(each(mode.points) for each in tried)])
     first = np.sort(np.unique(images, axis=0, return_index=True)[1])
     distances = np.linalg.norm(
@@ -135,20 +148,21 @@ def images_of(integrand: Integrand, modes: Modes, maps: list[Symmetry]) -> Modes
     return images[exact].joined(ends[ends.converged])
 
 
-def exact_group(integrand: Integrand, mode: Modes) -> np.ndarray:
+def exact_group(integrand: Integrand, modes: Modes) -> np.ndarray:
     """The matrices, starting with the identity, of symmetries that hold exactly. θ is on the left.
 
-    They are tried near the mode and across the prior. A generator that would make the group too
-    large is left out.
+    They are tried near the first mode and across the prior. A generator that would make the group
+    too large is left out.
     """
     d = integrand.dim
+    mode = modes[0]
     rng = np.random.default_rng(0)
     near = mode.points + rng.standard_normal((N_COMPARED, d)) @ mode.scales.T
     points = np.vstack([near, integrand.guess(N_COMPARED, rng)])
     heights = integrand(points)
     generators: list[np.ndarray] = []
     group = np.eye(d)[None]
-    maps = list(itertools.islice(candidates(integrand), MAX_TRIED))
+    maps = list(itertools.islice(candidates(integrand, modes), MAX_TRIED))
     first = integrand(np.array([mode.points, *(each(mode.points) for each in maps)]))
     for each in itertools.compress(maps, np.isclose(first[1:], first[0], ROUNDING, EXACT)):
         if np.allclose(integrand(each(points)), heights, ROUNDING, EXACT):

@@ -163,7 +163,7 @@ class Job:
     def symmetries(self) -> np.ndarray:
         """The linear maps that leave the integrand as it is."""
         with np.errstate(all="ignore"):
-            return exact_group(self.integrand, self.modes[0])
+            return exact_group(self.integrand, self.modes)
 
     @cached_property
     def coordinates(self) -> Coordinates | None:
