@@ -52,6 +52,10 @@ class Folded:
         logs = np.vstack([-np.vecdot(z, z) / 2 for z in map(self._offsets, chunks)])
         return logs - log_sum_exp(logs, 1)[:, None]
 
+    def is_copy_of_best(self, theta: np.ndarray) -> np.ndarray:
+        offsets = self._offsets(theta)
+        return np.vecdot(offsets, offsets).min(1) < 1
+
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         return self.integrand(theta) + self.log_shares(theta)[:, 0] + math.log(self.n_copies)
 
@@ -76,7 +80,8 @@ def one_copy(job: "Job") -> "Job":
     around = np.vstack(modes.points[:, None] + noise @ modes.scales.mT)
     inside = np.exp(folded.log_shares(around)[:, 0]).reshape(len(modes), -1).mean(1)
     shares = inside * np.exp(modes.log_masses - modes.log_masses.max())
-    own.known_modes = modes[(shares > LEAST_SHARE) | (inside > 1 / 2)]
+    is_cut = (shares > LEAST_SHARE) & ~folded.is_copy_of_best(modes.points)
+    own.known_modes = modes[is_cut | (inside > 1 / 2) | (shares == shares.max())]
     return own
 
 

@@ -42,18 +42,18 @@ def test_one_copy_stands_for_all(method, check, integrate):
 def test_a_mode_on_the_border_between_copies(pull, check, integrate):
     """Both signs may change at once. With no pull, so may either half of the vector's."""
     with pm.Model() as model:
-        x = pm.Normal("x", 0, 3, shape=4)
-        pm.Normal("squares", x[::2] ** 2, 1, observed=[9, 9])
-        pm.Normal("ties", x[1::2] - x[::2], 0.2, observed=[0, 0])
-        pm.Normal("product", pull * x[0] * x[2], observed=0.5)
+        x = pm.Normal("x", 0, 3, shape=24).reshape((2, 12))
+        pm.Normal("squares", x[:, 0] ** 2, 1, observed=[9, 9])
+        pm.Normal("ties", x[:, 1:] - x[:, :1], 0.2, observed=np.zeros((2, 11)))
+        pm.Normal("product", pull * x[0, 0] * x[1, 0], observed=0.5)
 
     def joint(a, b):
-        own = sum(stats.norm.logpdf(x, 0, sd) for x in (a, b) for sd in (3, np.hypot(3, 0.2)))
+        own = sum(stats.norm.logpdf(x, 0, sd) for x in (a, b) for sd in [3] + 11 * [9.04**0.5])
         fits = stats.norm.logpdf(9, a**2) + stats.norm.logpdf(9, b**2)
         return own + fits + stats.norm.logpdf(0.5, pull * a * b)
 
     truth = integrate(joint, *[(-4.5, 4.5, 400)] * 2)
-    check(model, truth, 0.02, method="importance", marginalize=False)
+    check(model, truth, 0.03, method="importance", marginalize=False)
 
 
 def test_a_large_log_density_does_not_hide_an_asymmetry(check, integrate):
