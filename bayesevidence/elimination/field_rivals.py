@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from bayesevidence.elimination.base import Reduced, columns
+from bayesevidence.numerics.lines import PLACES, along_axes
 from bayesevidence.numerics.low_rank import Root
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ WAIST = 0.25  # A stretch ends where two points' gap falls to this share of its 
 N_PRIOR_DRAWS = 256
 UNREACHED = 12.0  # A log importance weight, over the typical one, that no run would come across.
 LEAST_MISSED = 0.002
+MAX_SCANNED = 100  # Values, each of which takes a line of evaluations.
+OUT_OF_REACH = 5.0  # Standard deviations.
+LEAST_SHOULDER = 0.01
 
 
 def spliced(mode: np.ndarray, others: np.ndarray, widths: np.ndarray) -> np.ndarray:
@@ -130,3 +134,14 @@ class Rivals:
         log_masses = np.where(log_weights > UNREACHED, log_masses, -np.inf)
         missed = np.exp(np.minimum(log_masses, 1)).mean() > LEAST_MISSED
         return points[[np.argmax(log_masses)] if missed else []]
+
+    def shoulder(self) -> np.ndarray:
+        """A point far along one value's axis, if such places hold much of the mass."""
+        field = self.field
+        if field.inner.size > MAX_SCANNED:
+            return self.mode[:0]
+        widths = self._draws(self.factor, N_PRIOR_DRAWS)[0].std(0)
+        steps = np.diag(widths)[field.inner]
+        lines, shares = along_axes(field.local.log_density, self.mode[0], steps)
+        shares = (shares * (np.abs(PLACES) > OUT_OF_REACH)).ravel()
+        return np.concatenate(lines)[[shares.argmax()] if shares.sum() > LEAST_SHOULDER else []]

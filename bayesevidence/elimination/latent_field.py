@@ -167,7 +167,7 @@ class LatentField(GaussianBlock):
         mode, factor, _ = self._fit(points[:1])
         if self.check and not self._has_no_rival:
             rivals = Rivals(self, points[:1], rng)
-            if len(found := np.vstack([rivals.modes(), rivals.plateau()])):
+            if len(found := np.vstack([rivals.modes(), rivals.plateau(), rivals.shoulder()])):
                 names = listed(self.target.names(self.inner))
                 raise SeveralModesError(names, np.vstack([mode, found]))
             self._has_no_rival = True

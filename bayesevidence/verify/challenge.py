@@ -20,6 +20,7 @@ from bayesevidence.modes.ascent import local_modes
 from bayesevidence.modes.runaway import runaways
 from bayesevidence.modes.search import distinct
 from bayesevidence.numerics.gaussian_fit import Match
+from bayesevidence.numerics.lines import PLACES, along_axes
 from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.proposals import Mixture
 from bayesevidence.numerics.sample import WeightedSample
@@ -57,6 +58,8 @@ TAIL = 0.002
 PRIOR_ERRORS = 1.5
 FORESEEN = 2  # A density within this multiple of a surrogate's has been counted.
 UNDERSTATED = 8.0  # Nats by which a Gaussian's median log weight may be below its mass.
+N_SCANNED = 3
+SCANNING_SECONDS = 0.1
 N_SUSPECTS = 3
 N_SUSPECTS_AFTER_A_MISS = 32
 N_DROPPED = 2
@@ -195,6 +198,38 @@ class Challenge:
         dof = DOF * self.job.integrand.dim
         return self.confirmed(Mixture(centres, roots, normalised(levels / 2), dof))
 
+    def missed_on_axes(self) -> Missed | None:
+        """Where the axes are too many to stretch, scan each one through a few typical points.
+
+        The conditional mass beyond the sample's tail has the marginal mass as its mean. Its median
+        is taken, which errs low.
+        """
+        integrand = self.job.integrand
+        n_scanned = N_SCANNED * PLACES.size * integrand.dim
+        if integrand.dim <= MAX_AXES or n_scanned > self.n_draws(0, n_scanned, SCANNING_SECONDS):
+            return None
+        sample = self.sample.resampled(MAX_COMPARED, self.job.rng)
+        widths = np.diff(np.quantile(sample, [0.16, 0.84], axis=0), axis=0)[0] / 2
+        low, high = np.quantile(sample, [TAIL, 1 - TAIL], axis=0) + np.outer([-1, 1], widths)
+        points = self.job.rng.choice(sample, N_SCANNED)
+        shares = np.array([along_axes(integrand, x, np.diag(widths))[1] for x in points])
+        places = points[..., None] + widths[:, None] * PLACES
+        beyond = shares * ((places < low[:, None]) | (places > high[:, None]))
+        counted = ((sample < low) | (sample > high)).mean(0)
+        excess = (np.median(beyond.sum(2), 0) - EXCESS * counted).clip(0)
+        if not excess.sum() > self.margin:
+            return None
+        axes = np.flatnonzero(excess > self.margin / integrand.dim)
+        main = np.argmax(self.fit.shares)
+        centres = np.tile(self.fit.centres[main], (axes.size, 1))
+        heaviest = np.average(places[:, axes], (0, 2), beyond[:, axes])
+        centres[np.arange(axes.size), axes] = heaviest
+        roots = np.repeat(self.fit.scales[[main]], axes.size, 0)
+        found = Mixture(centres, roots, excess[axes] / excess[axes].sum(), DOF)
+        (name,) = self.job.target.names(integrand.coordinates[[excess.argmax()]])
+        share = excess.sum() / (1 + excess.sum())
+        return Missed(share, as_modes(found, excess[axes], self.log_evidence), name)
+
     def confirmed(self, rival: Mixture) -> Missed | None:
         points, masses = self.masses(rival, self.n_draws(*CONFIRMING))
         share = masses[N_DROPPED:].sum()
@@ -268,5 +303,8 @@ def as_modes(mixture: Mixture, shares: np.ndarray, log_evidence: float) -> Modes
 def missed_mass(job: "Job", estimate: Estimate) -> Missed | None:
     challenge = Challenge(job, estimate)
     return (
-        challenge.missed() or missed_in_prior(job, estimate) or challenge.missed_at_other_scales()
+        challenge.missed()
+        or missed_in_prior(job, estimate)
+        or challenge.missed_at_other_scales()
+        or challenge.missed_on_axes()
     )

@@ -1,13 +1,17 @@
 """Inner integrals that fail in the tail of a scale, and mass at other values of one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import bayesevidence as be
 from bayesevidence.backends import flow
+from bayesevidence.backends.estimators import by_method
+from bayesevidence.budget import budget_in_force
 from bayesevidence.elimination import kinds
 from bayesevidence.elimination.chain import Chain
 from bayesevidence.elimination.running_sums import in_positions
@@ -17,6 +21,7 @@ from bayesevidence.numerics.gaussian_fit import Match, matched
 from bayesevidence.numerics.newton import jacobian
 from bayesevidence.numerics.tilt import Tilt
 from bayesevidence.planner.job import Job
+from bayesevidence.settings import Settings
 from bayesevidence.verify.challenge import Challenge
 from tests.core.test_series import filtered, noise
 
@@ -119,3 +124,32 @@ def test_a_tilt_rises_through_its_places_and_has_their_gradient():
     np.testing.assert_allclose(
         tilt.gradient(point[None])[0], jacobian(tilt, point, np.eye(2)), 1e-4
     )
+
+
+class TestShouldersOfPositiveCoefficients:
+    """The design is orthogonal, so the evidence is a product of integrals in one dimension."""
+
+    @staticmethod
+    def regression(p, seed, prior):
+        x = linalg.hadamard(64)[:, 1 : p + 1] / 8
+        y = x[:, :4] @ [6, 5, 5, 4] + np.random.default_rng(seed).normal(size=64)
+        with pm.Model() as model:
+            pm.Normal("y", x @ prior(p), observed=y)
+        return model, x.T @ y, stats.norm.logpdf(y).sum()
+
+    def test_a_latent_field_gives_way(self, check):
+        model, pulls, null = self.regression(14, 14, lambda p: pm.LogNormal("b", -2.3, shape=p))
+        logs = np.arange(-10, 4, 0.01)
+        gains = pulls[:, None] * np.exp(logs) - np.exp(2 * logs) / 2
+        each = special.logsumexp(gains + stats.norm.logpdf(logs, -2.3), 1, 0.01)
+        check(model, null + each.sum(), 0.025, random_seed=2)
+
+    def test_every_axis_is_scanned(self):
+        """Three coefficients each have about a hundredth of their mass near the prior's mode."""
+        model = self.regression(40, 3, lambda p: pm.InverseGamma("b", 3, 0.2, shape=p))[0]
+        rng = np.random.default_rng(2)
+        job = Settings().job(read_model(model, rng), rng)
+        with budget_in_force(), np.errstate(all="ignore"):
+            estimate = next(each for each in by_method()["flow"].run(job) if each)
+            missed = Challenge(job, replace(estimate, mcse=0.0)).missed_on_axes()
+        assert 0.01 < missed.share < 0.06
