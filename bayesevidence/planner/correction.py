@@ -212,6 +212,8 @@ def corrected(job: "Job", outer: Estimate, may_refine: bool = True) -> Iterator[
         # Double the draws, unless fewer should reach the target.
         lacking = (mcse / wanted) ** 2 - 1 if enough and not is_free else 1.0
         more = math.ceil(log_ratios.size * np.clip(np.nan_to_num(lacking), LEAST_GROWTH, 1))
+        if not enough:
+            more = min(more, ENOUGH_DRAWS - log_ratios.size)
         if enough and (precise or not is_free):
             typical = points[:: 1 + len(points) // N_TYPICAL]
             yield finished(with_correction(job, outer, log_ratios, shift, mcse), typical)
