@@ -162,7 +162,12 @@ def exact_group(integrand: Integrand, modes: Modes) -> np.ndarray:
     heights = integrand(points)
     generators: list[np.ndarray] = []
     group = np.eye(d)[None]
-    maps = list(itertools.islice(candidates(integrand, modes), MAX_TRIED))
+    # A map that leaves the mode in place would only cut it in two.
+    maps = [
+        each
+        for each in itertools.islice(candidates(integrand, modes), MAX_TRIED)
+        if np.linalg.norm(np.linalg.solve(mode.scales, each(mode.points) - mode.points)) > MOVED
+    ]
     first = integrand(np.array([mode.points, *(each(mode.points) for each in maps)]))
     for each in itertools.compress(maps, np.isclose(first[1:], first[0], ROUNDING, EXACT)):
         if np.allclose(integrand(each(points)), heights, ROUNDING, EXACT):
