@@ -104,6 +104,8 @@ class Elimination(ABC):
         How it looks for inner mass that it could miss. Empty if there provably is none.
     modes_multiply
         Whether several groups have turned out to have several modes each.
+    sums_paths
+        Whether it follows every path of a series, most of which draws from the prior never take.
     preference
         What it is worth to the planner, in multiples of the work.
     """
@@ -113,6 +115,7 @@ class Elimination(ABC):
     sampled = False
     check = ""
     modes_multiply = False
+    sums_paths = False
     preference = 1.0
 
     def __init__(

@@ -128,6 +128,7 @@ class Chain(Elimination):
     """Integrates out one series."""
 
     exact = False
+    sums_paths = True
     check = "a finer and wider lattice"
 
     def __init__(

@@ -222,6 +222,8 @@ def by_cost(job: "Job") -> Estimate:
     failure: Exception = OutOfBudgetError()
     # The other integrands come into play once the first has failed, or shown what its error costs.
     first = {job.integrand, job.unreduced.integrand, job.whole.integrand}
+    if any(each.sums_paths for each in job.integrand.eliminations):
+        first = {job.integrand}
     active = [each for each in attempts if each.job.integrand in first]
     while attempt := next_attempt(active) or next_attempt(attempts):
         name = attempt.estimator.name

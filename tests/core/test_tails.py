@@ -90,16 +90,28 @@ def raised_readings(n_raised):
     with pm.Model() as model:
         steps = pm.HalfNormal("q", 0.15) * pm.Normal("z", shape=49)
         pm.StudentT("y", 3, mu=pt.concatenate([[0.0], steps.cumsum()]), sigma=0.3, observed=y)
-    grid, sizes = np.linspace(-2, 5, 701), 0.01 + 0.02 * np.arange(50)
-    likelihoods = stats.t.pdf(y[:, None], 3, grid, 0.3)
-    at_zero = stats.uniform(-0.005, 0.01)
-    logs = [filtered(likelihoods, grid, at_zero, each)[0] for each in sizes]
-    return model, special.logsumexp(logs + stats.halfnorm.logpdf(sizes, 0, 0.15), b=0.02)
+
+    def log_likelihood(size):
+        gap = min(size, 0.02)  # The grid must resolve a step.
+        grid = gap * np.arange(-100, 251)
+        likelihoods = stats.t.pdf(y[:, None], 3, grid, 0.3)
+        return filtered(likelihoods, grid, stats.uniform(-gap / 2, gap), size)[0]
+
+    sizes = 0.005 * (0.5 + np.arange(200))
+    logs = [log_likelihood(each) for each in sizes] + stats.halfnorm.logpdf(sizes, 0, 0.15)
+    return model, special.logsumexp(logs, b=0.005)
 
 
 @pytest.mark.parametrize("n_raised", [6, 7])
 def test_a_walk_that_is_written_as_a_running_sum(n_raised, check):
     assert "forward filter" in check(*raised_readings(n_raised), 0.025).description
+
+
+def test_draws_from_the_prior_do_not_displace_the_filter(check):
+    """They seldom follow the raised readings, and would be 0.06 nats too low."""
+    model, truth = raised_readings(6)
+    for seed in range(1, 4):
+        assert "forward filter" in check(model, truth, 0.025, random_seed=seed).description
 
 
 def test_mass_at_a_larger_scale_is_found_in_many_dimensions():
