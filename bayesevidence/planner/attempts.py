@@ -205,7 +205,9 @@ def next_attempt(attempts: list[Attempt]) -> Attempt | None:
 def by_cost(job: "Job") -> Estimate:
     """The first estimate that passes its checks and is precise enough, or else the best."""
     jobs = [job, *map(job.on, job.candidates[1:])]
-    if not job.integrand.exact:
+    # Other routes may miss whole paths of a series, so a filter is worth waiting for.
+    has_filter = any(each.sums_paths for each in job.integrand.eliminations)
+    if not (job.integrand.exact or has_filter):
         # Inner integrals can cost far more than forecast, where their own searches go badly. That
         # is no reason to sample the funnel that they remove.
         rivals = [choice.expected_work(each) for each in jobs[1:] if each.integrand.eliminations]
@@ -222,7 +224,7 @@ def by_cost(job: "Job") -> Estimate:
     failure: Exception = OutOfBudgetError()
     # The other integrands come into play once the first has failed, or shown what its error costs.
     first = {job.integrand, job.unreduced.integrand, job.whole.integrand}
-    if any(each.sums_paths for each in job.integrand.eliminations):
+    if has_filter:
         first = {job.integrand}
     active = [each for each in attempts if each.job.integrand in first]
     while attempt := next_attempt(active) or next_attempt(attempts):

@@ -93,11 +93,11 @@ def raised_readings(n_raised):
 
     def log_likelihood(size):
         gap = min(size, 0.02)  # The grid must resolve a step.
-        grid = gap * np.arange(-100, 251)
+        grid = gap * np.arange(-170, 300)
         likelihoods = stats.t.pdf(y[:, None], 3, grid, 0.3)
         return filtered(likelihoods, grid, stats.uniform(-gap / 2, gap), size)[0]
 
-    sizes = 0.005 * (0.5 + np.arange(200))
+    sizes = 0.005 * (0.5 + np.arange(240))
     logs = [log_likelihood(each) for each in sizes] + stats.halfnorm.logpdf(sizes, 0, 0.15)
     return model, special.logsumexp(logs, b=0.005)
 
@@ -107,10 +107,11 @@ def test_a_walk_that_is_written_as_a_running_sum(n_raised, check):
     assert "forward filter" in check(*raised_readings(n_raised), 0.025).description
 
 
-def test_draws_from_the_prior_do_not_displace_the_filter(check):
-    """They seldom follow the raised readings, and would be 0.06 nats too low."""
-    model, truth = raised_readings(6)
-    for seed in range(1, 4):
+@pytest.mark.parametrize("n_raised", [6, 7])
+def test_cheaper_routes_do_not_displace_the_filter(n_raised, check):
+    """They seldom follow the raised readings, and would be up to 0.3 nats too low."""
+    model, truth = raised_readings(n_raised)
+    for seed in (1, 2):
         assert "forward filter" in check(model, truth, 0.025, random_seed=seed).description
 
 
