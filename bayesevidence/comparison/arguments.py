@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesevidence.errors import EvidenceError
+from bayesevidence.quiet import SETTINGS_LOCK
 from bayesevidence.results.bayes_factor import BayesFactor
 from bayesevidence.results.evidence import Evidence
 
@@ -27,7 +28,9 @@ def check_models(models: Any, *, ratios: bool = False) -> None:
     if odd := [name for name in models if not pd.api.types.is_scalar(name) or pd.isna(name)]:
         raise EvidenceError(f"Model names must be strings or numbers, not {odd}.")
     printed = pd.Index([str(name) for name in models])
-    if not printed.is_unique:
+    with SETTINGS_LOCK:  # pandas changes the warning filters here.
+        is_unique = printed.is_unique
+    if not is_unique:
         repeated = list(printed[printed.duplicated()])
         raise EvidenceError(f"Model names must differ when printed, but these repeat: {repeated}.")
     for name, entry in () if ratios else models.items():

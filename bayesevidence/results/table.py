@@ -13,6 +13,7 @@ from scipy.special import logsumexp, softmax
 from bayesevidence.arguments import check_choice
 from bayesevidence.arrays import check_size
 from bayesevidence.errors import EvidenceError
+from bayesevidence.quiet import SETTINGS_LOCK
 from bayesevidence.results import display
 from bayesevidence.results.base import Result, Summary
 from bayesevidence.results.bayes_factor import BayesFactor, ratio_kind
@@ -308,7 +309,9 @@ def _check_rows(index: pd.Index, values: np.ndarray, prior: np.ndarray) -> None:
             f"A table needs one value and one prior for each of at least one model, but got "
             f"{len(index)} names, {values.size} values and {prior.size} priors."
         )
-    if not index.is_unique:
+    with SETTINGS_LOCK:  # pandas changes the warning filters here.
+        is_unique = index.is_unique
+    if not is_unique:
         repeated = list(index[index.duplicated()].unique()[:10])
         raise EvidenceError(f"Model names must differ, but these repeat: {repeated}.")
     if (undefined := ~(values < np.inf)).any():
