@@ -15,10 +15,6 @@ from bayesevidence.graph import expr as ex
 from bayesevidence.target import Target
 
 
-def is_running_sum(node: Expr) -> bool:
-    return node.op == "call" and node.data.name == "cumsum" and node.ndim == 1
-
-
 def summed(node: Expr, x: Expr) -> Expr | None:
     """cumsum(node), where x now holds its own running sum. None if that would not be simple."""
     if node is x:
@@ -50,7 +46,7 @@ def in_positions(target: Target, x: Expr) -> Target | None:
     """The target with a vector's coordinates standing for its running sum, if it has one."""
     exprs = [term.expr for term in target.terms]
     running = (
-        node for node in ex.in_order(exprs) if node.sources & x.sources and is_running_sum(node)
+        node for node in ex.in_order(exprs) if node.sources & x.sources and ex.is_running_sum(node)
     )
     sums = {node: found for node in running if (found := summed(node.args[0], x))}
     if not sums:

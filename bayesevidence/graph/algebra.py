@@ -141,7 +141,7 @@ def complement(p: Expr) -> Expr | None:
 def between(a: Expr, b: Expr) -> Expr | None:
     """A difference of running sums as the sum of what lies between, which does not cancel."""
     (running,) = a.args
-    summed = running.op == "call" and running.data.name == "cumsum" and running.ndim == 1
+    summed = ex.is_running_sum(running)
     paired = b.args == a.args and a.shape == b.shape
     if not (summed and paired) or a.size * running.size > MAX_DIFFERENCE_ENTRIES:
         return None

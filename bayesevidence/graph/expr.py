@@ -213,6 +213,10 @@ def is_run(index: np.ndarray) -> bool:
     return flat[-1] - flat[0] == flat.size - 1 and bool((flat[1:] > flat[:-1]).all())
 
 
+def is_running_sum(node: Expr) -> bool:
+    return node.op == "call" and node.data.name == "cumsum" and node.ndim == 1
+
+
 def starts_of(parts: Iterable[Expr]) -> np.ndarray:
     """Where each part begins when they are placed end to end, and then where the last ends."""
     return np.cumsum([0, *(part.size for part in parts)])
