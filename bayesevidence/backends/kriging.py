@@ -47,6 +47,7 @@ MAX_RISE = 15.0
 FIRST_DOUBT = 15  # In target errors: the share of the mass that may lie within that confidence.
 FEWEST_CHECKS = 24
 SAMPLING_SECONDS = 0.5
+PAIRS_FOR_TREND = 512  # Further draws, over which the trend of an inner correction is averaged.
 WILD = 1.0  # An error, in nats, that so many rounds may have before the interpolant is given up.
 MAX_WILD = 2
 SLACK = 1.5  # For the error of sampling the interpolant, on top of the correction's.
@@ -150,6 +151,8 @@ def run(job: "Job") -> Iterator[Estimate]:
     while len(fit.points) < MAX_POINTS:
         fit.learn(doubt)
         sampler = importance.sampled_for(fit.cheap, fit.proposal, SAMPLING_SECONDS)
+        if job.integrand.sampled:
+            sampler.extend(PAIRS_FOR_TREND)
         drawn = sampler.sample
         checks = surrogate.Checks(job, knows_its_gaps=True)
         sample = checks.add(drawn, max(FEWEST_CHECKS, len(fit.points) // 3))

@@ -9,7 +9,6 @@ Each integral has its own randomly shifted nodes, so their product is unbiased. 
 branches, which otherwise grows exponentially with their number, all but vanishes.
 """
 
-import math
 from typing import Self
 
 import numpy as np
@@ -23,8 +22,11 @@ from bayesevidence.numerics.logs import log_sum_exp
 from bayesevidence.numerics.low_rank import Root
 from bayesevidence.target import Target
 
-N_NODES = 6  # Quantiles of a logistic distribution, whose tails outlast any log-concave ones.
-NODE_SCALE = 1.6  # Its scale, in standard deviations.
+# Evenly spaced u give the nodes z = SPAN (u - 1/2) + TAIL_SCALE logit(u), in standard deviations.
+# They are nearly even in the bulk, where the trapezoid rule excels, and reach any distance.
+N_NODES = 4
+SPAN = 3.0
+TAIL_SCALE = 0.85
 MAX_DEPTH = 3
 # A level of the tree is integrated if it has so many values, and this share of those left.
 FEWEST_IN_LEVEL = 6
@@ -131,21 +133,25 @@ class Branches:
         depth = len(self.levels)
         lead = fields.shape[:2]
         spend(fields.size * self.n_nodes * VALUE_WORK)
-        shifts = rng.random((len(points), 1, self.size))
+        # Antithetic draws get nodes half a step apart, which cancels the rule's leading error.
+        shifts = (rng.random((len(points), 1, 1, self.size)) + [[[0.0]], [[0.5]]]) % 1
         quantiles = (np.arange(N_NODES)[:, None] + shifts) / N_NODES
-        nodes = NODE_SCALE * special.logit(quantiles)
-        log_weights = math.log(NODE_SCALE / N_NODES) - np.log(quantiles * (1 - quantiles))
+        nodes = SPAN * (quantiles - 1 / 2) + TAIL_SCALE * special.logit(quantiles)
+        log_weights = np.log((SPAN + TAIL_SCALE / (quantiles * (1 - quantiles))) / N_NODES)
         # Each level has an axis of its own for its nodes, with the leaves' last.
+        half = np.arange(lead[1]) * 2 // lead[1]
         values = fields
         for level in reversed(self.levels):
             own = np.zeros_like(nodes)
             own[..., level] = nodes[..., level]
-            values = values[..., None, :] + widened(factor.colour(own), values.ndim + 1)
+            moves = factor.colour(own.reshape(len(points), -1, self.size)).reshape(own.shape)
+            values = values[..., None, :] + widened(moves[:, half], values.ndim + 1)
         masses = self.density(points, values.reshape(len(points), -1, self.size))[0]
         masses = np.fmax(masses, -np.inf).reshape(*values.shape[:-1], -1)
         tables = []
         for level, adder in zip(self.levels, self._adders, strict=True):
-            tables.append(masses[..., : level.size] + widened(log_weights[..., level], masses.ndim))
+            own = widened(log_weights[..., level][:, half], masses.ndim)
+            tables.append(masses[..., : level.size] + own)
             messages = log_sum_exp(tables[-1], -2).reshape(-1, level.size)
             masses = masses[..., 0, level.size :]
             masses = masses + (adder @ messages.T).T.reshape(masses.shape)
@@ -161,10 +167,10 @@ class Branches:
             logs = tables[height][(point, draw, *above, slice(None), np.arange(level.size))]
             shares = special.softmax(logs, -1).cumsum(-1)[..., :-1]
             taken[height][..., own] = chosen = (shares < rng.random((*lead, level.size, 1))).sum(-1)
-            z[..., level] = nodes[point, chosen, level]
+            z[..., level] = nodes[point, half[draw], chosen, level]
         return masses[..., 0], fields + factor.colour(z)
 
 
 def widened(array: np.ndarray, ndim: int) -> np.ndarray:
-    """With new axes after the first, up to this many."""
-    return np.expand_dims(array, tuple(range(1, 1 + ndim - array.ndim)))
+    """With new axes after the first two, up to this many."""
+    return np.expand_dims(array, tuple(range(2, 2 + ndim - array.ndim)))

@@ -42,15 +42,16 @@ SHORT_STEP = 1e-5
 N_TUNING_DRAWS = 256
 SHIFT_FRACTIONS = (0.0, 0.5, 1.0)  # Of the step to the mean, which an exponential tail overshoots.
 MAX_SLOPE = 0.2  # Limits the widening to 1.3 times.
+SLOPE_ERRORS = 2.5
 N_TRIAL_DRAWS = 24  # That compare the samplers.
 MAX_TURNS = 16
 LONGER_FROM = 0.5  # The variance of log weights above which longer annealing is tried.
 MAX_DRAWS = 64  # Of a field, at each point that is completed.
 # The variances of the correction at one point: that is sought, that will do if the draws cost more
 # than a few fits, as more points then serve better, and that will do for a quick draw.
-WANTED_VARIANCE = 0.045**2
+WANTED_VARIANCE = 0.033**2
 DEAR_VARIANCE = 0.08**2
-CHEAP_FITS = 2
+CHEAP_FITS = 4
 QUICK_VARIANCE = 0.05
 MAX_FITS = 12  # The draws at a point may cost as much as so many fits.
 
@@ -191,7 +192,9 @@ class LatentField(GaussianBlock):
         pairs = np.logaddexp(*np.split(ratios, 2))
         covariance = np.cov((noise[0, : pairs.size] ** 2).sum(1), pairs)
         slope = np.nan_to_num(covariance[0, 1] / covariance[0, 0])
-        self._widening = (1 - 2 * np.clip(slope, 0, MAX_SLOPE)) ** -0.5
+        # Among thousands of values, a widening that is only noise would spoil the annealing.
+        error = np.nan_to_num(np.sqrt(covariance[1, 1] / covariance[0, 0] / pairs.size))
+        self._widening = (1 - 2 * np.clip(slope - SLOPE_ERRORS * error, 0, MAX_SLOPE)) ** -0.5
         return 2 * covariance[1, 1]
 
     def _choose_sampler(

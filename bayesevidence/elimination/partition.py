@@ -63,6 +63,8 @@ def components(
 
     Those that take finitely many values are counted apart, since they add no axis to a quadrature.
     """
+    if (np.diff(neighbours.indptr) > MAX_REMOVALS + 2 * most).sum() > MAX_REMOVALS:
+        return None
     for _ in range(MAX_REMOVALS):
         index = np.flatnonzero(kept)
         if index.size < fewest:

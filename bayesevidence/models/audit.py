@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import pymc as pm
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from bayesevidence.errors import EvidenceError
@@ -146,7 +147,7 @@ def check_priors(reading: Reading, improper: bool) -> None:
             )
         if variable.family == "ICAR":
             graph, *scales = reading.parameters(rv)
-            if connected_components(graph.data.reshape(graph.shape[-2:]))[0] > 1:
+            if connected_components(csr_array(graph.data.reshape(graph.shape[-2:]) != 0))[0] > 1:
                 raise EvidenceError(
                     f"{rv.name} is an ICAR on a disconnected graph, which is improper. "
                     f"{USE_PROPER}",

@@ -14,6 +14,7 @@ DIFFERENCES_UP_TO = 8  # Dimensions in which d² values cost less than 2d gradie
 FEWEST_FOR_GRADIENTS = 4
 NEWTON_UP_TO = 40  # Dimensions. Above it L-BFGS goes first, to save Hessians.
 COSTLY_WORK = SECOND / 25  # Of a run, above which it does so in fewer too.
+COSTLY_POINT = SECOND / 1000  # One such point costs more than another call does.
 QUASI_NEWTON_SHARE = 0.25  # Of the usual work of Newton's method.
 MAX_STEPS = 50
 MAX_STEPS_LARGE = 10
@@ -77,6 +78,7 @@ def ascend(
             tolerance=tolerance,
             max_steps=max_steps,
             derivatives=partial(derivatives, integrand) if mixed else AXIS_DIFFERENCES,
+            is_costly=integrand.work > max(COSTLY_POINT, integrand.target.program.work_per_call),
         )
         for rows in np.array_split(range(len(starts)), 1 + scales.size // newton.BLOCK)
     )

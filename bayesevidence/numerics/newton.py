@@ -23,6 +23,7 @@ Function = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]  # Value, gradient and curvature.
 
 STEP_LENGTHS = np.array([0.0, 1.0, 4.0, 0.25, 1 / 32])  # Tried by the line search.
+KEPT = (0.4, 1.2)  # Shares of the promised gain, between which no other length need be tried.
 BACKTRACK = 128  # Divides them when none gains anything, to carry on below the shortest.
 # With a good scale, a step within this many widths of the differences needs no line search.
 SAFE_LENGTH = 3
@@ -128,6 +129,37 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left * right if left.shape[-1] == 1 else left @ right
 
 
+def line_search(
+    f: Function,
+    rows: np.ndarray,
+    x: np.ndarray,
+    step: np.ndarray,
+    value: np.ndarray,
+    promised: np.ndarray | None,
+) -> np.ndarray:
+    """Which of the `STEP_LENGTHS` leads highest.
+
+    Given the gains that are `promised`, the whole step goes first and is taken if it keeps them.
+    """
+    values = np.full((len(x), STEP_LENGTHS.size, x.shape[1]), -np.inf)
+    values[:, 0] = value
+
+    def attempt(which: np.ndarray, lengths: slice) -> None:
+        moves = STEP_LENGTHS[lengths, None, None] * step[which, None]
+        values[which, lengths] = f(rows[which], x[which, None] + moves)
+
+    if promised is None:
+        attempt(np.arange(len(x)), slice(1, None))
+    else:
+        attempt(np.arange(len(x)), slice(1, 2))
+        kept = (values[:, 1] - value) / promised
+        if (short := np.flatnonzero((kept > KEPT[1]).any(1))).size:
+            attempt(short, slice(2, 3))
+        if (long := np.flatnonzero(~(kept > KEPT[0]).all(1))).size:
+            attempt(long, slice(3, None))
+    return np.argmax(np.where(values < np.inf, values, -np.inf), axis=1)
+
+
 def newton_ascent(
     f: Function,
     points: np.ndarray,
@@ -138,12 +170,13 @@ def newton_ascent(
     max_steps: int = 60,
     rescalings: float = math.inf,
     derivatives: Callable[..., Derivatives] = differences,
+    is_costly: bool = False,
 ) -> Modes:
     """Maximise until the scale is good and the step is under `tolerance` standard deviations.
 
     `delta` is the width of the differences, also in standard deviations. The values returned are
     those before the last step. After so many `rescalings` a fair scale will do, since beside
-    a steep wall none settles.
+    a steep wall none settles. A function that `is_costly` gets more calls, with fewer points.
     """
     shape = points.shape[:2]
     state = Modes(points.copy(), scales.copy(), np.zeros(shape), np.zeros(shape, bool))
@@ -174,10 +207,9 @@ def newton_ascent(
 
         unsafe = np.flatnonzero((active & ~safe).any(-1))
         if unsafe.size:
-            tried = STEP_LENGTHS[1:, None] * multiple[unsafe, None]
-            values = f(rows[unsafe], x[unsafe, None] + tried[..., None] * step[unsafe, None])
-            values = np.hstack([value[unsafe, None], values])
-            best = np.argmax(np.where(values < np.inf, values, -np.inf), axis=1)
+            promised = length[unsafe] ** 2 / 2 if is_costly else None
+            scaled = multiple[unsafe, :, None] * step[unsafe]
+            best = line_search(f, rows[unsafe], x[unsafe], scaled, value[unsafe], promised)
             divisor = np.where(length[unsafe] * multiple[unsafe] > tolerance / 4, BACKTRACK, 1)
             damping[rows[unsafe]] = np.where(best == 0, multiple[unsafe] / divisor, 1.0)
             multiple[unsafe] *= np.where(done[unsafe], 1.0, STEP_LENGTHS[best])

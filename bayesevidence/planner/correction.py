@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 N_TYPICAL = 32  # Posterior points that are kept, to verify the density at.
 FIRST_DRAWS = 8
 ENOUGH_DRAWS = 128  # Fewer can show that an error is negligible, but not how large it is.
-# So many are enough if no ratio is further above the mean than this.
+# So many are enough if the largest ratio adds less than this to their mean.
 ENOUGH_IF_NARROW = 32
-NARROW = 0.15
+NARROW = 0.005
 DRAWS_PER_TERM = 3  # Of the ratios' regression on θ.
 TREND_RANGE = 3.0  # Nats. Ratios that spread further are no small correction.
 TREND_REACH = 3.5  # Standard deviations, beyond which that regression is level.
@@ -200,7 +200,7 @@ def corrected(job: "Job", outer: Estimate, may_refine: bool = True) -> Iterator[
         mcse = math.hypot(mcse, tail_error * math.exp(-log_ratios.size / DRAWS_TO_MEET_TAIL))
         spread = float(log_ratios.std())
         enough = log_ratios.size >= ENOUGH_DRAWS or spread < job.target_error / NEGLIGIBLE_MARGIN
-        enough |= log_ratios.size >= ENOUGH_IF_NARROW and excess < NARROW
+        enough |= log_ratios.size >= ENOUGH_IF_NARROW and excess < NARROW * log_ratios.size
         rough = log_ratios.size == 2 * FIRST_DRAWS and spread > ROUGH * job.inner_tolerance
         biased = enough and abs(log_ratios.mean()) > LARGE_BIAS
         if may_refine and (rough or biased) and integrand.refine():
@@ -213,7 +213,7 @@ def corrected(job: "Job", outer: Estimate, may_refine: bool = True) -> Iterator[
         lacking = (mcse / wanted) ** 2 - 1 if enough and not is_free else 1.0
         more = math.ceil(log_ratios.size * np.clip(np.nan_to_num(lacking), LEAST_GROWTH, 1))
         if not enough:
-            more = min(more, ENOUGH_DRAWS - log_ratios.size)
+            more = min(more, ENOUGH_IF_NARROW, ENOUGH_DRAWS - log_ratios.size)
         if enough and (precise or not is_free):
             typical = points[:: 1 + len(points) // N_TYPICAL]
             yield finished(with_correction(job, outer, log_ratios, shift, mcse), typical)
