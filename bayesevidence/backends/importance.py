@@ -70,10 +70,10 @@ N_HEAVIEST = 2048  # Draws that are all kept for refitting, beside a thinning of
 N_THINNED = 2**14
 # Nominal seconds, and how far past the target to go while less than that is spent.
 MARGINS = ((0.01, 100), (0.06, 3))
-# After that, it leaves room for an inner integral that is sampled, or for one by quadrature.
-SAMPLED_MARGIN = 1.5
-QUADRATURE_MARGIN = 1.25
+# After that, it leaves room for an inner integral by quadrature, or for one that is sampled.
 EXACT_MARGIN = 1.1
+QUADRATURE_MARGIN = 1.25
+VARIANCE_RATIO = 15  # Typically, of an outer weight to a sampled inner correction.
 OVERSHOOT = 1.2  # Multiplies the draws that should reach the target, to save another look.
 LEAST_GROWTH = 4  # Draws are added in blocks of one part in so many.
 COSTLY_WORK = 300e-6 * SECOND  # Of one evaluation.
@@ -97,9 +97,12 @@ def from_a_peak(job: "Job", chance: float) -> float:
 
 
 def last_margin(job: "Job") -> float:
-    if job.integrand.sampled:
-        return SAMPLED_MARGIN
-    return EXACT_MARGIN if job.integrand.exact else QUADRATURE_MARGIN
+    """Two errors cost least if their squares are as the roots of variance × work (Neyman 1934)."""
+    integrand = job.integrand
+    if integrand.sampled and not integrand.is_substituted:
+        inner_share = math.sqrt(integrand.draw_work / integrand.work / VARIANCE_RATIO)
+        return max(EXACT_MARGIN * math.sqrt(1 + inner_share), QUADRATURE_MARGIN)
+    return EXACT_MARGIN if integrand.exact else QUADRATURE_MARGIN
 
 
 def pilot(job: "Job", proposal: Proposal, n: int) -> WeightedSample:

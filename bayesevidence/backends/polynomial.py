@@ -29,6 +29,7 @@ LEVELLED_AT = 5.0  # Standard deviations, beyond which the higher powers stop gr
 POINTS_PER_TERM = 3
 MAX_FITTED = 2**14  # Points, which bounds the size of the design matrix.
 RIDGE = 0.01
+SINGLE_RIDGE = 1e-5
 FIT_DEPTH = 8  # Nats below the surrogate, or the typical point, past which depth does not matter.
 HEADROOM = 0.5  # Nats by which the surrogate may rise further above its baseline than was seen.
 CHUNK = 2**16  # Factors that are held at once.
@@ -104,6 +105,13 @@ def monomials(d: int, most: int) -> np.ndarray:
     return np.array(rows)
 
 
+def ridged_gram(rows: np.ndarray) -> np.ndarray:
+    """Single precision halves the time, and the ridge outweighs its rounding."""
+    single = rows.astype(np.float32)
+    gram = (single @ single.T).astype(float)
+    return gram + np.diag(RIDGE + SINGLE_RIDGE * gram.diagonal())
+
+
 class Surrogate:
     """A `baseline` density times a bounded factor, fitted to samples with at most `n_terms`.
 
@@ -148,7 +156,7 @@ class Surrogate:
             root = np.exp(np.minimum(np.maximum(log_weights, fitted), 1.0) / 2)
             wanted = np.maximum(log_weights, np.minimum(fitted, 0) - FIT_DEPTH)
             rows = design * root
-            gram = linalg.cholesky(rows @ rows.T + RIDGE * np.eye(len(rows)))
+            gram = linalg.cholesky(ridged_gram(rows))
             if not np.isfinite(gram).all():
                 raise UnsuitableError("No polynomial can be fitted to the density.")
             coefficients = scipy.linalg.cho_solve(

@@ -196,6 +196,11 @@ class Factor:
             [self._solve_band(vectors[..., : self.n_band] - tail @ self.coupling, "T"), tail]
         )
 
+    def _band_of_inverse(self) -> np.ndarray:
+        width = self.band.shape[-1]
+        pieces = self.band.reshape(-1, width, width) if self._in_blocks else self.band
+        return band_of_inverse(pieces).reshape(self.band.shape)
+
     def trace_weights(self, layout: Layout) -> np.ndarray:
         """W such that tr(P⁻¹ A) = Σ W ∘ (probes A), for symmetric A with the layout's pattern."""
         n = self.n_band
@@ -208,7 +213,7 @@ class Factor:
         weights[:, layout.n_colours :] = (
             low_rank[..., n:].mT @ low_rank * (1 + (np.arange(size) < n))
         )
-        inverse = band_of_inverse(self.band) if n else np.zeros((0, 0, 0))
+        inverse = self._band_of_inverse() if n else np.zeros((0, 0, 0))
         for offset in range(min(layout.width + 1, n)):
             first = np.arange(n - offset)
             second = first + offset
