@@ -134,7 +134,7 @@ class Branches:
         lead = fields.shape[:2]
         spend(fields.size * self.n_nodes * VALUE_WORK)
         # Antithetic draws get nodes half a step apart, which cancels the rule's leading error.
-        shifts = (rng.random((len(points), 1, 1, self.size)) + [[[0.0]], [[0.5]]]) % 1
+        shifts = (rng.random((len(points), 1, 1, self.size)) + np.c_[[0.0, 0.5]][..., None]) % 1
         quantiles = (np.arange(N_NODES)[:, None] + shifts) / N_NODES
         nodes = SPAN * (quantiles - 1 / 2) + TAIL_SCALE * special.logit(quantiles)
         log_weights = np.log((SPAN + TAIL_SCALE / (quantiles * (1 - quantiles))) / N_NODES)

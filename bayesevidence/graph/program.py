@@ -38,7 +38,7 @@ SHORT_PRODUCT = 4  # Terms in each entry of a matrix product that is quicker wit
 SMALL_ARRAY = 64  # Constants and indices up to this size are compared by value.
 
 # glibc hands freed memory back to the system beyond twice the largest block, of under 32 MB, that
-# it has freed. Without this one, each chunk's arrays would be paged in anew, at up to twice the time.
+# it has freed. Without this one, each chunk is paged in anew, which can double the time.
 np.empty(31 * 2**20, np.uint8)
 
 
