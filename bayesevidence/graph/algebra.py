@@ -346,7 +346,8 @@ def extreme(larger: bool) -> Callable:
 
 
 def unequal(a: Expr, b: Expr) -> Expr | None:
-    return equal(a, b) and constant(True)
+    same = equal(a, b)
+    return same and apply("not", same)
 
 
 def not_finite(x: Expr) -> Expr | None:

@@ -54,9 +54,11 @@ def hash_of(node: Expr, args: list[np.ndarray]) -> np.ndarray:
     if node.op in FUNCTIONS:
         return wave(node.op, args)
     twin = copy.copy(node)
-    if node.op == "reduce":
+    if node.op == "reduce" and not node.is_sum:
+        # Only a sum may move terms between its elements and stay the same.
         twin.data = "sum", node.data[1]
-    elif node.op == "linear" and sparse.issparse(node.data):
+        return wave(node.data[0], [kernel(twin)(wave(node.data[0], args))])
+    if node.op == "linear" and sparse.issparse(node.data):
         twin.data = node.data.astype(float)
         twin.data.data = hashed(twin.data.data)
     elif node.op == "linear":

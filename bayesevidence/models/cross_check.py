@@ -2,7 +2,7 @@
 
 Each term is compared at a few posterior points, and just beyond any place near them where ours
 stops being finite. PyMC's value counts only where it is finite and well conditioned. Elsewhere
-our stable forms are the better ones.
+our stable forms are the better ones. The simplified density is then compared with the terms' sum.
 """
 
 import functools
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from bayesevidence.models.reading import Reading
 
 TOLERANCE = 1e-3  # Nats, over all the elements of a term.
+# For the whole density. Far into a vague prior, its terms alone may round by nearly as much.
+SUM_TOLERANCE = 0.02
+RELATIVE_TOLERANCE = 1e-9
 OPERATION_TOLERANCE = 1e-5  # Relative, in finding the operation at fault.
 # So many posterior points are compared, or fewer if they would take more than so many nanoseconds.
 N_POINTS = 4
@@ -66,6 +69,7 @@ class CrossCheck:
         distinct = spaced(points, N_POINTS)[:affordable]
         for point, *values in zip(distinct, *program(distinct), strict=True):
             self._compare(terms, point, values)
+        check_sum(target, distinct)
         for point in beyond_edges(target, points):
             self._compare_beyond_edge(terms, point, program(point[None]))
 
@@ -230,6 +234,23 @@ class CrossCheck:
                 return str(var.owner.op)
             overflowing += [] if finite.all() else [var]
         return str((overflowing or [graph])[0].owner.op)
+
+
+def check_sum(target: Target, points: np.ndarray) -> None:
+    """Refuse a density that merging rows and summing early have changed."""
+    terms = target.terms
+    values = Program([term.expr for term in terms])(points)
+    with np.errstate(all="ignore"):
+        pairs = zip(terms, values, strict=True)
+        addends = np.hstack([x.reshape(len(x), -1)[:, t.columns] * t.weights for t, x in pairs])
+        gaps = np.abs(target.log_density(points) - addends.sum(1))
+        gaps -= RELATIVE_TOLERANCE * np.abs(addends).sum(1)
+    if np.isfinite(gaps).all() and gaps.min() > SUM_TOLERANCE:
+        raise EvidenceError(
+            f"The density, as we simplified it, differs from PyMC's by {gaps.min():.3g} nats. "
+            "Write the likelihood another way, and please report the model.",
+            code="density-mismatch",
+        )
 
 
 def attempt(interpreter: Interpreter, graph: Symbol) -> Any:

@@ -118,7 +118,9 @@ class Interpreter(Evaluator):
         if all(map(is_whole, (value, *args))):
             return value
         steps = self.rounding.integers(-ROUNDING_ULPS, ROUNDING_ULPS + 1, value.shape)
-        moved = np.where(np.isfinite(value), value + steps * np.spacing(value), value)
+        # A zero that turned negative would fail a check, and so excuse any difference.
+        is_inexact = np.isfinite(value) & (value != 0)
+        moved = np.where(is_inexact, value + steps * np.spacing(value), value)
         return moved.astype(value.dtype)
 
 

@@ -356,3 +356,20 @@ def test_a_logistic_function_written_out_twice(check):
         z = pm.Normal("z") / 200 + 0.5
         pm.Bernoulli("y", pt.exp(z * x) / (1 + pt.exp(z * x)), observed=y)
     check(model, over_normal(lambda z: special.log_expit((2 * y - 1) * (z / 200 + 0.5) * x)))
+
+
+@pytest.mark.parametrize("is_exposed", [lambda mu: pt.neq(mu, 0), lambda mu: mu.astype(bool)])
+def test_a_rate_times_a_zero_exposure_is_zero(is_exposed, check):
+    with pm.Model() as model:
+        mu = pm.Exponential("rate", 1) * np.array([0.0, 2.0])
+        pm.Poisson("y", pt.switch(is_exposed(mu), mu, 0.1), observed=[1, 3])
+    check(model, stats.poisson.logpmf(1, 0.1) + stats.geom.logpmf(4, 1 / 3))
+
+
+def test_a_zero_exposure_excuses_no_mistranslation(monkeypatch):
+    wrong = replace(FUNCTIONS["erf"], evaluate=lambda x: special.erf(1.1 * x))
+    monkeypatch.setitem(FUNCTIONS, "erf", wrong)
+    with pm.Model() as model:
+        pm.Poisson("y", (2 + pt.erf(pm.Normal("z"))) * np.array([0.0, 1.5]), observed=[0, 9])
+    with pytest.raises(be.EvidenceError, match="differs from PyMC's"):
+        be.evidence(model, random_seed=0)

@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import sparse, special, stats
 
+import bayesevidence as be
 from bayesevidence import chains
 from bayesevidence.budget import OutOfBudgetError, budget_in_force
 from bayesevidence.errors import UnsuitableError
@@ -143,3 +144,25 @@ def test_other_operations_on_such_a_matrix():
     graphs = [pt.allclose(w, w.T), pt.allclose(w + w.T, w.T + w), (w - 1).max(), w.max(0)]
     for graph in (*graphs, (w + 1).sum(), w * np.arange(SIDE), (w + 1) @ w):
         np.testing.assert_allclose(Translator({})(graph).data, graph.eval(mode="FAST_COMPILE"))
+
+
+@pytest.mark.parametrize("pooled", [pt.logsumexp, pt.max])
+def test_choice_sets_with_equal_totals_are_not_merged(pooled):
+    """{(1, 0), (0, 1)} and {(1, 1), (0, 0)} have the same sum, and nothing else in common."""
+    rng = np.random.default_rng(0)
+    attributes = rng.integers(0, 2, (N_ROWS, 2, 2)).astype(float)
+    with pm.Model() as model:
+        utility = pooled(pt.dot(attributes, pm.Normal("b", shape=2)), axis=1)
+        pm.Poisson("y", pt.exp(utility), observed=rng.poisson(2, N_ROWS))
+    point = np.array([0.7, -0.4])
+    expected = model.compile_logp()({"b": point})
+    assert target_of(model).log_density(point[None])[0] == pytest.approx(expected, abs=1e-6)
+
+
+def test_rows_that_are_wrongly_merged_are_refused(monkeypatch):
+    monkeypatch.setattr(sums, "repeats", lambda x, _: (np.zeros(1, int), np.zeros(x.size, int)))
+    x = np.linspace(-1, 1, N_ROWS)
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(pm.Normal("b") * x), observed=np.arange(N_ROWS) % 3)
+    with pytest.raises(be.EvidenceError, match="as we simplified it"):
+        be.evidence(model, random_seed=0)
