@@ -17,9 +17,9 @@ from scipy import special
 from bayesevidence.backends.base import Estimate, Estimator, Forecast
 from bayesevidence.elimination.dirichlet import log_dirichlet_integral, log_shares
 from bayesevidence.errors import UnsuitableError
-from bayesevidence.graph.algebra import equals
-from bayesevidence.graph.dependence import degrees
-from bayesevidence.graph.expr import in_order
+from bayesevidence.graph.dependence import KINKED, degrees, has_kink
+from bayesevidence.graph.expr import Expr, in_order, sources_of
+from bayesevidence.graph.sums import decompose
 from bayesevidence.integrand import Integrand
 from bayesevidence.numerics.sample import WeightedSample
 from bayesevidence.target import Target, Variable
@@ -31,6 +31,18 @@ if TYPE_CHECKING:
 MAX_DIM = 2_000
 # For a positive variable x, the power of x whose posterior would be a gamma.
 GAMMA_POWERS = {"Gamma": 1, "Exponential": 1, "InverseGamma": -1, "HalfNormal": 2}
+SATURATING = {
+    "exp",
+    "expm1",
+    "logsumexp",
+    "logaddexp",
+    "sigmoid",
+    "softplus",
+    "erf",
+    "ndtr",
+    "log_ndtr",
+}
+MAX_POWER = 4
 LEAST_SHAPE = 1e-8  # A smaller one is lost in rounding.
 MAX_READINGS = 4
 # The density must match the kernels to within so many nats, and this share of its size.
@@ -101,23 +113,33 @@ def kernel_of(variable: Variable, integrand: Integrand) -> Kernel:
     raise not_conjugate([variable.name])
 
 
-def irregular(target: Target) -> list[str]:
-    """Variables that enter the likelihood in a way that can hide between the points checked.
+def can_hide(node: Expr, degree: dict[Expr, float]) -> bool:
+    """Whether it can be flat at all the points that are checked, and not elsewhere.
 
-    A mixture, a bump or a threshold can leave it flat nearly everywhere.
+    A mixture, a bump, a hinge or a user's function can. Logs, low powers and matrix algebra cannot.
     """
-    order = in_order(each.log_likelihood for each in target.observations)
+    name = node.data[0] if node.op == "reduce" else node.op
+    if name in SATURATING:
+        return max(degree[arg] for arg in node.args) > 1
+    if name == "pow":
+        exponent = node.args[1].bounds
+        return not max(-exponent.low, exponent.high) <= MAX_POWER
+    if name == "call":
+        return node.data.core is None or node.data.is_elementwise
+    return has_kink(node)
+
+
+def irregular(target: Target) -> list[str]:
+    """Variables that enter the likelihood in a way that can hide between the points checked."""
+    leaves = decompose(target.likelihood_terms())[0]
+    order = in_order(each.expr for each in leaves)
     degree = degrees(order, target.sources)
+    # A simplex's own transform is a softmax, and its bounds are not known.
+    simplexes = sources_of(each.input for each in target.variables if each.family == "Dirichlet")
     sources = 0
-    simplexes = sum(each.input.sources for each in target.variables if each.family == "Dirichlet")
-    for expr in order:
-        name = expr.data[0] if expr.op == "reduce" else expr.op
-        if name in ("exp", "logsumexp", "logaddexp", "sigmoid", "softplus", "ndtr"):
-            sources |= expr.sources & ~simplexes if max(degree[arg] for arg in expr.args) > 1 else 0
-        elif name in ("gt", "ge") and not any(
-            equals(arg, bound) for arg in expr.args for bound in (0, 1)
-        ):
-            sources |= expr.sources & ~simplexes
+    for node in order:
+        if node.sources and can_hide(node, degree):
+            sources |= node.sources & ~(0 if node.op in KINKED else simplexes)
     return [each.name for each in target.variables if each.input.sources & sources]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from bayesevidence.budget import spend
 from bayesevidence.elimination.partition import GroupSet
 from bayesevidence.graph import expr as ex
-from bayesevidence.graph.dependence import degrees, sparsity_patterns
+from bayesevidence.graph.dependence import degrees, has_kink, sparsity_patterns
 from bayesevidence.graph.expr import Expr
 from bayesevidence.graph.gradient import gradient
 from bayesevidence.graph.program import Program
@@ -94,7 +94,8 @@ class Subjects:
     def of(cls, target: Target, groups: GroupSet) -> Self | None:
         found = cls(target, groups)
         is_gaussian = degrees(ex.in_order([found.prior]), found.sources)[found.prior] == 2
-        return found if is_gaussian and found._find_values() and found._is_cut() else None
+        suits = is_gaussian and found._shares_nothing()
+        return found if suits and found._find_values() and found._is_cut() else None
 
     @property
     def likelihood_work(self) -> float:
@@ -134,7 +135,16 @@ class Subjects:
         self._linear = Program([only(predictors, rows[chosen]), ex.take(scores, own)], varied)
         return True
 
+    def _shares_nothing(self) -> bool:
+        """Whether the other parameters only shape linear predictors, and do so without a kink."""
+        order = ex.in_order(term.expr for term in self.likelihood_terms)
+        degree = degrees(order, self.sources)
+        shared = {node for node in order if node.sources and not node.sources & self.sources}
+        is_read = any(degree[node] > 1 and shared.intersection(node.args) for node in order)
+        return not (is_read or any(map(has_kink, shared)))
+
     def _is_cut(self) -> bool:
+        """Whether the likelihood is the same wherever the chosen values are."""
         rng = np.random.default_rng(0)
         points = self.target.start + JITTER * rng.normal(size=(N_COMPARED, self.target.dim))
         population = self.population(points)

@@ -23,6 +23,7 @@ from bayesevidence.graph.expr import (
 from bayesevidence.graph.sums import Addends
 
 DENSE_SHARE = 0.6  # A matrix with more nonzeros is taken to mix every element with every other.
+KINKED = {"maximum", "minimum", "max", "min", "abs", "sign", "to_int"}
 MAX_LISTED = 3  # In a concatenation, a part's shared coordinates stay its own if they are so few.
 
 
@@ -49,6 +50,14 @@ def degrees(order: Sequence[Expr], sources: int) -> dict[Expr, float]:
             degree = math.inf if any(args) else 0.0
         found[expr] = degree
     return found
+
+
+def has_kink(node: Expr) -> bool:
+    """Whether its values in one region may say nothing of those in another."""
+    if node.op in ("gt", "ge"):
+        a, b = (arg.bounds for arg in node.args)
+        return not (a.low >= b.high or a.high <= b.low)
+    return (node.data[0] if node.op == "reduce" else node.op) in KINKED
 
 
 @dataclass(frozen=True)

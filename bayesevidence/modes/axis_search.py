@@ -14,6 +14,7 @@ from bayesevidence.integrand import Integrand
 from bayesevidence.modes.ascent import local_modes
 from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.newton import BLOCK
+from bayesevidence.numerics.quasi_newton import quasi_newton_ascent
 from bayesevidence.target import Target, Variable
 
 Start = tuple[np.ndarray, np.ndarray]  # A point and a scale matrix.
@@ -25,6 +26,10 @@ FLAT_WORK = 0.3 * SECOND
 USUAL_WORK = 0.003 * SECOND
 MIN_POINTS = 100  # On an axis. Fewer would find nothing that the multistart did not.
 MAX_POINTS = 40_000
+FLAT = 1e-9  # Nats.
+MAX_PLATEAUS = 4
+EDGE_DEPTHS = (1.0, 4.0, 16.0)  # Nats by which the likelihood has changed.
+REACH = 12  # Standard deviations of the prior.
 
 
 def in_likelihood(target: Target) -> list[Variable]:
@@ -87,19 +92,45 @@ def uninformed_axes(mode: Modes, draws: np.ndarray) -> np.ndarray:
     return np.flatnonzero(mode.widths > (high - low) / 10)
 
 
-def is_flat(integrand: Integrand, mode: Modes, axes: np.ndarray, rng: np.random.Generator) -> bool:
-    """Whether the likelihood is flat at the mode along some axis that it depends on."""
+def likelihood_changes(integrand: Integrand, whole: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """From a whole point to each θ, with the inner values held."""
+    points = integrand.embed(theta)
+    points[:, integrand.inner] = whole[:, integrand.inner]
+    values = integrand.target.log_likelihood(np.vstack([whole, points]))
+    return np.abs(values[1:] - values[0])
+
+
+def flat_axes(integrand: Integrand, mode: Modes, whole: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Those of the axes that the likelihood depends on, and yet is flat along at the mode."""
     target = integrand.target
-    if has_components(target):
-        return True
     used = [each.name for each in in_likelihood(target)]
     axes = axes[[target.names(integrand.coordinates[[axis]])[0] in used for axis in axes]]
     if not axes.size or not np.any(target.weights):
-        return False
-    points = np.repeat(integrand.complete(mode.points[None], rng)[0], 1 + axes.size, axis=0)
-    points[1 + np.arange(axes.size), integrand.coordinates[axes]] += mode.widths[axes] / 100
-    values = target.log_likelihood(points)
-    return bool((np.abs(values[1:] - values[0]) < 1e-9).any())
+        return axes[:0]
+    moved = mode.points + np.diag(mode.widths / 100)[axes]
+    return axes[likelihood_changes(integrand, whole, moved) < FLAT]
+
+
+def past_the_plateau(changes: np.ndarray, middle: int) -> list[int]:
+    """On each side of a place on a line, the nearest at which the likelihood has begun to change.
+
+    The other parameters suit the plateau, so a mode beyond its edge need not show on the line.
+    """
+    found = []
+    for depth in EDGE_DEPTHS:
+        beyond = np.flatnonzero((changes[1:-1] > depth) & np.isfinite(changes[1:-1])) + 1
+        found += [*beyond[beyond < middle][-1:], *beyond[beyond > middle][:1]]
+    return sorted(set(found))
+
+
+def fitted_around(
+    integrand: Integrand, points: np.ndarray, widths: np.ndarray, axis: int
+) -> np.ndarray:
+    """With the other coordinates optimised, or the first step would lead back to the plateau."""
+    if not (len(points) and integrand.dim > 1 and integrand.has_gradient):
+        return points
+    held = np.where(np.arange(widths.size) == axis, 0.0, widths)
+    return quasi_newton_ascent(integrand.with_gradient, points, held)[0]
 
 
 def data_values(target: Target) -> np.ndarray:
@@ -112,37 +143,64 @@ def data_values(target: Target) -> np.ndarray:
     return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
 
 
+def line_of(
+    integrand: Integrand, draws: np.ndarray, axis: int, n: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Evenly across the prior, at every scale near the initial point, and at the data's values."""
+    seen = data_values(integrand.target)
+    seen = seen[:: 1 + 4 * seen.size // n]
+    even = np.quantile(draws[:, axis], np.linspace(0, 1, n // 2))
+    start = integrand.start[axis]
+    near = start + (even[::2] - start) * 10 ** -rng.uniform(0, 4, even[::2].size)
+    # On a transformed scale, the data's whole range may lie far into a tail of the prior.
+    tails = start + even.std() * np.linspace(-REACH, REACH, n // 4)
+    return np.unique(
+        np.concatenate([even, near, tails, seen[(seen > even[0]) & (seen < even[-1])]])
+    )
+
+
+def narrow_maxima(line: np.ndarray, values: np.ndarray, width: float) -> list[int]:
+    """A broad one would be the mode itself."""
+    maxima = 1 + np.flatnonzero(values[1:-1] > np.maximum(values[:-2], values[2:]) + 1e-6)
+    return [
+        best
+        for best in maxima[np.argsort(-values[maxima])[:STARTS_PER_AXIS]]
+        if values[np.abs(line - line[best]) < width / 2].min() < values[best] - 1
+    ]
+
+
 def axis_starts(
     integrand: Integrand, mode: Modes, draws: np.ndarray, rng: np.random.Generator
 ) -> list[Start]:
-    """Narrow maxima on the lines through a mode, given draws from the prior."""
+    """Narrow maxima and plateaus' edges on the lines through a mode, given draws from the prior."""
     axes = uninformed_axes(mode, draws)
     if not axes.size:
         return []
-    work = FLAT_WORK if is_flat(integrand, mode, axes, rng) else USUAL_WORK
-    n = int(min(work / (integrand.work + 200) / axes.size, MAX_POINTS))
-    if n < MIN_POINTS:
-        return []
-    seen = data_values(integrand.target)
-    seen = seen[:: 1 + 4 * seen.size // n]
+    whole = integrand.complete(mode.points[None], rng, quick=True)[0]
+    flat = flat_axes(integrand, mode, whole, axes)
+    work = FLAT_WORK if flat.size or has_components(integrand.target) else USUAL_WORK
+    n_points = work / (integrand.work + 200)
+    plateaus = flat[:MAX_PLATEAUS]
     starts = []
     for axis in axes:
-        # Evenly across the prior, at every scale near the initial point, and at the data's values.
-        even = np.quantile(draws[:, axis], np.linspace(0, 1, n // 2))
-        start = integrand.start[axis]
-        near = start + (even[::2] - start) * 10 ** -rng.uniform(0, 4, even[::2].size)
-        line = np.unique(np.concatenate([even, near, seen[(seen > even[0]) & (seen < even[-1])]]))
+        n = int(min(n_points / axes.size, MAX_POINTS))
+        n = max(n, MIN_POINTS) if axis in plateaus else n
+        if n < MIN_POINTS:
+            continue
+        line = line_of(integrand, draws, axis, n, rng)
         points = np.tile(mode.points, (line.size, 1))
         points[:, axis] = line
         values = integrand(points)
-        maxima = 1 + np.flatnonzero(values[1:-1] > np.maximum(values[:-2], values[2:]) + 1e-6)
-        for best in maxima[np.argsort(-values[maxima])[:STARTS_PER_AXIS]]:
-            nearby = np.abs(line - line[best]) < mode.widths[axis] / 2
-            # A broad maximum is the mode itself.
-            if values[nearby].min() < values[best] - 1:
-                widths = mode.widths / 10
-                widths[axis] = (line[best + 1] - line[best - 1]) / 2
-                starts.append((values[best], points[best].copy(), widths))
+        chosen = narrow_maxima(line, values, mode.widths[axis])
+        if axis in plateaus:
+            changes = likelihood_changes(integrand, whole, points)
+            edges = past_the_plateau(changes, int(np.searchsorted(line, mode.points[axis])))
+            points[edges] = fitted_around(integrand, points[edges], mode.widths, axis)
+            chosen += edges
+        for best in chosen:
+            widths = mode.widths / 10
+            widths[axis] = (line[best + 1] - line[best - 1]) / 2
+            starts.append((values[best], points[best].copy(), widths))
     starts.sort(key=lambda each: -each[0])
     # Each start needs a scale matrix, so in hundreds of dimensions only the highest fit in memory.
     return [(point, np.diag(widths)) for _, point, widths in starts[: BLOCK // integrand.dim**2]]

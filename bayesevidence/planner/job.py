@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesevidence.backends import monte_carlo
 from bayesevidence.budget import SECOND, OutOfBudgetError, current_budget
-from bayesevidence.errors import UnsuitableError
+from bayesevidence.errors import SeveralModesError, UnsuitableError
 from bayesevidence.integrand import Integrand
 from bayesevidence.modes.ascent import local_modes
 from bayesevidence.modes.coordinates import Coordinates
@@ -200,6 +200,10 @@ class Job:
                 modes = self._find_modes(coordinates.fit(modes))
             self.notes |= coordinates.notes if coordinates else set()
             self.notes |= refuse_spikes(integrand, modes, self.rng)
+        if len(modes) > 1 and any(x.sampled and x.check for x in integrand.eliminations):
+            # The inner values then change their shape, which one tuned sampler cannot follow.
+            points = integrand.complete(modes.points, self.rng, quick=True)[0]
+            raise SeveralModesError(listed(self.target.names(integrand.inner)), points)
         self._tune_near(modes)
         has_rules = not all(each.exact or each.sampled for each in integrand.eliminations)
         if has_rules and len(modes) == 1 and integrand.dim <= RESEARCH_UP_TO:

@@ -114,3 +114,24 @@ def test_near_misses_are_refused_by_name(name):
         NEAR_MISSES[name]()
         with pytest.raises(be.EvidenceError, match="not conjugate in x"):
             be.evidence(method="conjugate", random_seed=0)
+
+
+@pytest.mark.parametrize(
+    "hinge",
+    [
+        lambda gap: pm.math.maximum(gap, 0),
+        lambda gap: (gap + abs(gap)) / 2,
+        lambda gap: pm.math.switch(gap > 0, gap, 0),
+    ],
+)
+def test_a_hinge_that_is_flat_over_most_of_the_prior_is_not_conjugate(hinge, check, integrate):
+    x = np.linspace(0, 10, 30)
+    y = np.maximum(x - 6, 0) + np.random.default_rng(0).normal(0, 0.5, 30)
+    with pm.Model() as model:
+        pm.Normal("y", hinge(x - pm.HalfNormal("knot", 1000)), 0.5, observed=y)
+
+    def density(knot):
+        rows = stats.norm.logpdf(y, np.maximum(x - knot[:, None], 0), 0.5)
+        return rows.sum(1) + stats.halfnorm.logpdf(knot, 0, 1000)
+
+    check(model, integrate(density, (4, 8, 400)))

@@ -11,6 +11,7 @@ from scipy import special, stats
 import bayesevidence as be
 from bayesevidence.backends import tempered_importance
 from bayesevidence.planner import plans
+from bayesevidence.planner.job import Job
 from bayesevidence.settings import Settings
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -157,3 +158,21 @@ def test_groups_with_several_modes_are_not_left_to_one_search(seed, check):
     prior = stats.norm.logpdf(m[:, None], 0, 2) + stats.halfnorm.logpdf(t, 0, 2)
     truth = special.logsumexp(np.log(groups).sum(-1) + prior) + math.log(dm * dt)
     check(model, truth, 0.01, random_seed=seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mode_past_the_edge_of_a_plateau_is_found(seed):
+    """Forgetting stops at time 5, and nearly all of the prior puts that after the last trial."""
+    rng = np.random.default_rng(5)
+    time = np.linspace(0.1, 10, 300)
+    height, decay = rng.normal([[[1.5]], [[-1]]], 0.4, (2, 12, 1))
+    recalled = 0.75 * special.expit(height) * np.exp(-np.exp(decay) * np.minimum(time, 5))
+    with pm.Model() as model:
+        own = pm.Normal("mean", 0, 2, shape=2) + 0.4 * pm.Normal("z", shape=(12, 2))
+        lag = pt.minimum(time, pm.Uniform("stop", 0, 5000))
+        p = 0.25 + 0.75 * pt.sigmoid(own[:, :1]) * pt.exp(-pt.exp(own[:, 1:]) * lag)
+        pm.Bernoulli("y", p, observed=rng.random(recalled.shape) < 0.25 + recalled)
+    rng = np.random.default_rng(seed)
+    job = Job(target=Settings().read(model, rng).target, rng=rng, marginalize=False)
+    stops = job.target.constrain(job.integrand.embed(job.modes.points))["stop"]
+    assert np.abs(stops - 5).min() < 1.5

@@ -80,9 +80,15 @@ def test_however_the_population_is_written(population):
     assert found.gradient(points).sum(1) == pytest.approx(slope, rel=0.03)
 
 
-def test_a_parameter_that_the_likelihoods_share_rules_it_out():
-    model = forgetting(centred, lambda: pm.Normal("practice") * np.cos(7 * LAG))
-    assert ReweightedSubjects.find(target_of(model)) is None
+@pytest.mark.parametrize(
+    "offset",
+    [
+        lambda: pm.Normal("practice") * np.cos(7 * LAG),
+        lambda: pm.math.maximum(LAG - pm.Uniform("idle_at_first", 0, 100), 0),
+    ],
+)
+def test_a_parameter_that_the_likelihoods_share_rules_it_out(offset):
+    assert ReweightedSubjects.find(target_of(forgetting(centred, offset))) is None
 
 
 def test_a_mirror_image_of_the_population_is_not_left_out():
