@@ -247,7 +247,7 @@ class GaussianBlock(Elimination):
         return 1
 
     def _chunks(self, points: np.ndarray, n_values: int = 0) -> list[np.ndarray]:
-        return chunks(points, max(self.precision.size, self.inner.size * n_values) / 4)
+        return chunks(points, max(self.precision.size, self.inner.size * n_values) / 6)
 
     def _fit(
         self, points: np.ndarray, starts: np.ndarray | None = None

@@ -121,14 +121,18 @@ class Attempt:
                 self.outer = outer
                 yield True
             assert self.outer is not None
-            self._spent = 0.0
             try:
-                for result in corrected(self.job, verified(self.job, self.outer)):
+                before = current_budget().spent - self.job.search_spent
+                checked = verified(self.job, self.outer)
+                # The checks are not repeated, so they say nothing of the correction's cost.
+                self._spent = before - (current_budget().spent - self.job.search_spent)
+                for result in corrected(self.job, checked):
                     self.result = result
                     yield True
                 return
             except OutdatedError:
                 self.outer = self.result = None
+                self._spent = 0.0
 
     def compare_with(self, others: list["Attempt"]) -> None:
         """Doubt a result that another route clearly exceeds. Missing mass can only lower one."""
@@ -202,6 +206,29 @@ def next_attempt(attempts: list[Attempt]) -> Attempt | None:
     return min(priorities, key=priorities.__getitem__, default=None)
 
 
+def gamble(attempt: Attempt, attempts: list[Attempt]) -> float:
+    """The work that an untried route may take, if another only needs more draws to finish.
+
+    As in the ski-rental problem, risking what that would cost at most doubles the total.
+    """
+    sure = (x for x in attempts if x.is_open and x.result and not x.result.problems)
+    needed = min((forecast.work for x in sure if (forecast := x.forecast())), default=math.inf)
+    spare = current_budget().remaining - needed
+    return math.inf if attempt.latest or spare < 0 else min(needed, spare / 2)
+
+
+def advanced_within(attempt: Attempt, work: float) -> bool:
+    """Advance, unless that takes more than this work."""
+    budget = current_budget()
+    if work >= budget.remaining:
+        attempt.advance()
+        return True
+    with contextlib.suppress(OutOfBudgetError), budget.limited_to(work / budget.remaining):
+        attempt.advance()
+        return True
+    return False
+
+
 def by_cost(job: "Job") -> Estimate:
     """The first estimate that passes its checks and is precise enough, or else the best."""
     jobs = [job, *map(job.on, job.candidates[1:])]
@@ -232,7 +259,10 @@ def by_cost(job: "Job") -> Estimate:
         if attempt.job is not job:
             job.search_allowance = math.inf
         try:
-            attempt.advance()
+            if not advanced_within(attempt, gamble(attempt, attempts)):
+                # Forecasts have proved too low for this model, so no other untried route is trusted.
+                active = attempts = [x for x in attempts if x.latest and x is not attempt]
+                continue
         except SlowSearchError as error:
             job.search_allowance = math.inf
             job.fixed_work = SEARCH_PATIENCE**2 * error.args[0]

@@ -190,7 +190,7 @@ class Challenge:
     def missed_at_other_scales(self) -> Missed | None:
         main = np.argmax(self.fit.shares)
         bulk = Match(self.fit.centres[main], self.fit.scales[main], self.log_evidence)
-        found = scales.rivals(self.job, bulk, self.typical, current_budget().spent)
+        found = scales.rivals(self.job, bulk, self.typical)
         least = self.log_evidence + math.log(self.margin) - UNDERSTATED
         if not (heavy := [each for each in found if each.level > least]):
             return None

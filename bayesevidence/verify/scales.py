@@ -5,13 +5,13 @@ steps, held there by a narrow extra prior, and a Gaussian is matched to the dens
 Those Gaussians then challenge the estimate, as do any that are matched at modes that were seen.
 """
 
-import math
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesevidence.budget import SECOND
+from bayesevidence.budget import SECOND, current_budget
 from bayesevidence.numerics.gaussian_fit import Match, matched
 
 if TYPE_CHECKING:
@@ -26,14 +26,15 @@ EDGE = 0.005  # The share of the sample beyond its edge.
 PRIOR_EDGE = 0.001
 N_PRIOR_DRAWS = 1000
 HOPELESS = 25.0  # Nats below the evidence.
-# Matching is paid for by this share of the work so far, or this work, at so many rounds for each.
-SHARE_OF_WORK = 0.25
-LEAST_ALLOWANCE = SECOND / 2
-TYPICAL_ROUNDS = 5
+# Matching is paid for by this share of the work so far, or this work.
+SHARE_OF_WORK = 0.4
+LEAST_ALLOWANCE = SECOND
 FIRST_WIDTH = 0.3  # Of the sample's, around a mode that was seen.
 
 
-def walk(job: "Job", start: Match, axis: int, places: np.ndarray, floor: float) -> Iterator[Match]:
+def walk(
+    job: "Job", start: Match, axis: int, places: Iterable[float], floor: float
+) -> Iterator[Match]:
     """Gaussians along one axis, each matched from the last, until they are hopelessly low."""
     for place in places:
 
@@ -56,7 +57,7 @@ def walk(job: "Job", start: Match, axis: int, places: np.ndarray, floor: float) 
         yield start
 
 
-def rivals(job: "Job", bulk: Match, typical: np.ndarray, spent: float) -> Iterator[Match]:
+def rivals(job: "Job", bulk: Match, typical: np.ndarray) -> Iterator[Match]:
     """Gaussians away from the `bulk`, whose level is the log evidence, and its `typical` points."""
     integrand = job.integrand
     if integrand.dim < FEWEST_DIM or not integrand.has_gradient:
@@ -64,8 +65,8 @@ def rivals(job: "Job", bulk: Match, typical: np.ndarray, spent: float) -> Iterat
     for point in job.sightings[:MAX_SIGHTINGS]:
         (centre,) = integrand.theta_of(point[None])
         yield matched(integrand.with_gradient, Match(centre, FIRST_WIDTH * bulk.root), job.rng)
-    each_costs = TYPICAL_ROUNDS * 2 * integrand.dim * integrand.reduced.gradient_work
-    n_left = math.ceil(max(SHARE_OF_WORK * spent, LEAST_ALLOWANCE) / each_costs)
+    budget = current_budget()
+    limit = budget.spent + max(SHARE_OF_WORK * budget.spent, LEAST_ALLOWANCE)
     ends = np.quantile(integrand.guess(N_PRIOR_DRAWS, job.rng), [PRIOR_EDGE, 1 - PRIOR_EDGE], 0)
     edges = np.quantile(typical, [EDGE, 1 - EDGE], 0)
     # Upwards first: the way down usually leads only to a limit that the sample has reached.
@@ -73,6 +74,5 @@ def rivals(job: "Job", bulk: Match, typical: np.ndarray, spent: float) -> Iterat
         for axis in integrand.scales[:MAX_SCALES]:
             places = edges[side, axis] + sign * STEPS.cumsum()
             places = places[sign * (places - sign * STEPS - ends[side, axis]) < 0]
-            for found in walk(job, bulk, axis, places[: max(n_left, 0)], bulk.level - HOPELESS):
-                n_left -= 1
-                yield found
+            affordable = itertools.takewhile(lambda _: budget.spent < limit, places)
+            yield from walk(job, bulk, axis, affordable, bulk.level - HOPELESS)
