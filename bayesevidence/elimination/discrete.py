@@ -25,6 +25,8 @@ MAX_FIRST_STATES = 1000  # To either side of their median.
 LEAST_MARGIN = 4  # States beyond that range.
 MAX_SCOUTS = 48
 FARTHEST_SCOUT = 1e9  # Further out, differences of log-gamma functions are lost in rounding.
+MULTIMODAL = ("Mixture", "CustomDist")
+N_SCANNED = 400  # States to either side, at which such a prior is evaluated.
 RISING = 0.1  # Nats from one state to the next, which shows a second peak however low they are.
 SPILLING = 8  # How much dearer a sum is for going on in the tails.
 NEGLIGIBLE = 9.0  # Nats below the sum.
@@ -32,12 +34,28 @@ TAILS_CHECK = "the tail of each sum"
 Tables = Callable[[np.ndarray, "States"], Iterator[np.ndarray]]
 
 
+def prior_peaks(target: Target, columns: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """States at the local maxima of a prior that may have several, however rare its draws there."""
+    steps = np.unique(np.geomspace(1, FARTHEST_SCOUT, N_SCANNED).round())
+    found = [np.zeros((0, middle.size))]
+    for x in (each for each in target.variables if each.family in MULTIMODAL):
+        for column in np.flatnonzero(np.isin(columns[0], x.coordinates)):
+            line = middle[column] + np.r_[-steps[::-1], 0, steps]
+            values = np.broadcast_to(line[:, None], (1, line.size, x.input.size))
+            (heights,) = Program([x.log_prior], x.coordinates)(target.start[None], values)
+            heights = heights.reshape(line.size, -1)
+            is_peak = (heights[1:-1] > np.maximum(heights[:-2], heights[2:])).any(1)
+            peaks = line[1:-1][is_peak][:MAX_SCOUTS, None]
+            found.append(np.where(np.arange(middle.size) == column, peaks, middle))
+    return np.vstack(found)
+
+
 class States:
     """The values that some discrete coordinates can take.
 
     `columns` is groups by coordinates; the groups share their states. An unbounded count is
     first cut off well past its prior's draws, and `sums` goes on wherever that leaves mass out.
-    Some draws that are too remote for the first range are kept as `scouts`, the last of the states.
+    Remote draws and peaks of the prior are kept as `scouts`, the last of the states.
     Each group stands for `counts` identical ones.
     """
 
@@ -57,7 +75,8 @@ class States:
             near = np.stack([seen.min(0), seen.max(0)]).clip(middle - reach, middle + reach).round()
             self.ends = np.where(np.isfinite(self.limits), self.limits, self._padded(near, 0.25))
             far = np.unique(self._beyond(seen[np.abs(seen).max(1) < FARTHEST_SCOUT]), axis=0)
-            self.scouts = far[:: 1 + len(far) // MAX_SCOUTS]
+            peaks = self._beyond(prior_peaks(target, columns, middle))
+            self.scouts = np.unique(np.vstack([far[:: 1 + len(far) // MAX_SCOUTS], peaks]), axis=0)
 
     def _padded(self, ends: np.ndarray, fraction: float) -> np.ndarray:
         margin = np.ceil(fraction * (ends[1] - ends[0])) + LEAST_MARGIN

@@ -29,6 +29,7 @@ NEGLIGIBLE = 1e-12  # A node's share of a prior.
 MASS_TOLERANCE = 1e-4
 TOLERANCE = 1e-6  # Nats, between the reading and the model.
 N_CHECKED = 8
+N_SIZES = 12
 TOUCHING = -700.0  # The log of the gap between ordered means that are as good as equal.
 
 
@@ -179,8 +180,21 @@ class NormalMixture:
         return np.where(exact, shapes[:-1].reshape(2, k - 1, -1).transpose(0, 2, 1), np.nan)
 
     def _is_as_read(self) -> bool:
-        """Whether the components and the means' priors are those normals, at prior draws."""
-        points = self.target.guess(N_CHECKED, np.random.default_rng(0))
+        """Whether the components and the means' priors are those normals.
+
+        Under a vague prior every draw may be far too wide to show a difference between the rows, so
+        other points have their means at the data and scales of every size.
+        """
+        rng = np.random.default_rng(0)
+        points = self.target.guess(N_CHECKED + N_SIZES, rng)
+        k = self.means.input.size
+        at_data = np.sort(rng.normal(self.y.mean(), self.y.std(), (N_SIZES, k)))
+        points[N_CHECKED:] = self._with_means(points[N_CHECKED:], at_data)
+        sizes = (
+            self.target.start[self.scales.input.data].mean()
+            + np.linspace(-1, 1, N_SIZES) * REACH / 2
+        )
+        points[N_CHECKED:, self.scales.input.data] = sizes[:, None]
         means = evaluate(self.means.value, points)
         # Each component's spreads, with every scale at the value that its own one has.
         alone = [self._at(self.scales, u) for u in points[:, self.scales.input.data].T]

@@ -30,7 +30,8 @@ def cholesky(matrix: Expr, lower: bool, pullback: Any) -> Expr:
         return linalg.cholesky(x) if lower else linalg.cholesky(x.mT).mT
 
     work = matrix.size * (3 + matrix.shape[-1] / 50)
-    return Expr("call", [matrix], matrix.shape, data=Call(run, pullback, core=(2, 2), work=work))
+    call = Call(run, pullback, core=(2, 2), work=work, name="cholesky")
+    return Expr("call", [matrix], matrix.shape, data=call)
 
 
 def where_defined(function: Callable, invertible: bool = False) -> Callable[..., np.ndarray]:

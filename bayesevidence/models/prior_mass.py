@@ -16,13 +16,13 @@ from bayesevidence.budget import current_budget
 from bayesevidence.elimination.gaussian import GaussianBlock
 from bayesevidence.errors import BudgetError, EvidenceError, PriorMassError
 from bayesevidence.graph import Program, evaluate, sources_of
-from bayesevidence.graph.expr import in_order
 from bayesevidence.graph.sums import addends, weighted_sum
 from bayesevidence.models import families
 from bayesevidence.models.audit import USE_PROPER, with_ancestors
 from bayesevidence.models.compat import Symbol
 from bayesevidence.models.reading import Reading
 from bayesevidence.models.translate import Translator
+from bayesevidence.models.validity import can_be_invalid
 from bayesevidence.numerics.weights import log_mean, tail_diagnostics
 from bayesevidence.planner import plans
 from bayesevidence.planner.choice import FEW
@@ -30,13 +30,10 @@ from bayesevidence.planner.job import Job
 from bayesevidence.target import Target, Variable
 from bayesevidence.wording import listed
 
-# Prior draws at which a density's parameters are checked: the fewest, the most, and values in all.
-N_VALIDITY_DRAWS = (32, 4000)
-MAX_DRAWN = 2**20
+MAX_DRAWN = 2**20  # Values at once.
 FIRST_SIMULATED = 2**14  # Draws.
 MAX_SIMULATED = 2**25  # Values, to find the chance of an order or a constraint.
 SHARE_OF_BUDGET = 0.5
-FARTHEST = 15  # On a transformed scale. Beyond it, rounding breaks conditions that hold exactly.
 # The chance of an order is found on a grid of draws, for at most so many values.
 GRID_SIZE = 20_000
 MAX_ORDERED = 200
@@ -53,26 +50,6 @@ class PriorMass:
     log_mass: float = 0.0
     mcse: float = 0.0
     names: tuple[str, ...] = ()
-
-
-def can_be_invalid(variable: Variable, reading: Reading) -> bool:
-    """Whether the parents can give this prior invalid parameters, such as a negative scale."""
-    checks = (each.args[1] for each in in_order([variable.log_prior]) if each.op == "check")
-    conditions = [
-        valid
-        for valid in checks
-        if valid.sources and all(each.op != "call" for each in in_order([valid]))
-    ]
-    if not conditions:
-        return False
-    points = reading.guess(np.clip(MAX_DRAWN // reading.start.size, *N_VALIDITY_DRAWS))
-    for each in reading.target.variables:
-        if each.transform:
-            span = each.input.data
-            points[:, span] = points[:, span].clip(
-                reading.start[span] - FARTHEST, reading.start[span] + FARTHEST
-            )
-    return not all(valid.all() for valid in Program(conditions)(points))
 
 
 def known_log_mass(rv: Symbol, reading: Reading) -> float | None:

@@ -13,6 +13,7 @@ from pytensor.graph.traversal import graph_inputs
 from bayesevidence.errors import EvidenceError
 from bayesevidence.graph import Expr, Program, Shape, apply, evaluate
 from bayesevidence.graph import expr as ex
+from bayesevidence.graph.selection import only
 from bayesevidence.models import families
 from bayesevidence.models.compat import Symbol, explained, toposort
 from bayesevidence.models.cross_check import CrossCheck, spaced
@@ -297,16 +298,18 @@ class Reading:
     def _simulator(self) -> tuple[Program, bool]:
         return self.simulator((), self._rng)
 
-    def _forward(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _forward(
+        self, program: Program, points: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Forward draws, in which the variables that cannot be simulated keep these values."""
-        program, _ = self._simulator
         self._rng.bit_generator.state = np.random.PCG64(rng.integers(2**63)).state
         return program(points)[0].astype(float)
 
     def simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Forward draws; NaN throughout if some variable cannot be simulated."""
-        if self._simulator[1]:
-            return self._forward(np.zeros((n, 0)), rng)
+        program, is_whole = self._simulator
+        if is_whole:
+            return self._forward(program, np.zeros((n, 0)), rng)
         return np.full((n, self.start.size), np.nan)
 
     def guess(self, n: int, rng: np.random.Generator | None = None) -> np.ndarray:
@@ -315,11 +318,26 @@ class Reading:
         Without `rng` they are the same on every call, as a check of the model needs.
         """
         rng = rng or np.random.default_rng(0)
-        jittered = rng.normal(self.start, JITTER, (n, self.start.size))
-        whole = np.clip(np.round(jittered), *self.target.support.T)
-        jittered = np.where(self.target.discrete, whole, jittered)
-        draws = self._forward(jittered, rng)
+        jittered = self._jittered(n, rng)
+        draws = self._forward(self._simulator[0], jittered, rng)
         return np.where(abs(draws) < OVERFLOWED, draws, jittered)
+
+    def guess_some(self, coordinates: np.ndarray, n: int) -> np.ndarray:
+        """As `guess`, for a few coordinates, at a cost that does not depend on the others."""
+        rng = np.random.default_rng(0)
+        program = Program([only(self._simulator[0].outputs[0], coordinates)])
+        jittered = self._jittered(n, rng, coordinates)
+        draws = self._forward(program, np.broadcast_to(self.start, (n, self.start.size)), rng)
+        usable = (abs(draws) < OVERFLOWED) & (np.ptp(np.nan_to_num(draws), axis=0) > 0)
+        return np.where(usable, draws, jittered)
+
+    def _jittered(
+        self, n: int, rng: np.random.Generator, columns: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        start = self.start[columns]
+        jittered = rng.normal(start, JITTER, (n, start.size))
+        whole = np.clip(np.round(jittered), *self.target.support[columns].T)
+        return np.where(self.target.discrete[columns], whole, jittered)
 
     def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """Points from each free variable's values, which have the draws along the first axis."""

@@ -260,7 +260,7 @@ def by_cost(job: "Job") -> Estimate:
             job.search_allowance = math.inf
         try:
             if not advanced_within(attempt, gamble(attempt, attempts)):
-                # Forecasts have proved too low for this model, so no other untried route is trusted.
+                # Forecasts are too low for this model, so no other untried route is trusted.
                 active = attempts = [x for x in attempts if x.latest and x is not attempt]
                 continue
         except SlowSearchError as error:

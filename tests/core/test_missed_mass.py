@@ -176,3 +176,12 @@ def test_a_mode_past_the_edge_of_a_plateau_is_found(seed):
     job = Job(target=Settings().read(model, rng).target, rng=rng, marginalize=False)
     stops = job.target.constrain(job.integrand.embed(job.modes.points))["stop"]
     assert np.abs(stops - 5).min() < 1.5
+
+
+def test_a_rare_and_remote_component_of_a_count_is_summed(check):
+    with pm.Model() as model:
+        cases = pm.Mixture("cases", [1 - 1e-5, 1e-5], pm.Poisson.dist([3, 100]))
+        pm.Normal("assay", cases, 15, observed=80)
+    k = np.arange(300)
+    prior = stats.poisson.pmf(k[:, None], [3, 100]) @ [1 - 1e-5, 1e-5]
+    check(model, np.log(prior @ stats.norm.pdf(80, k, 15)))

@@ -136,3 +136,14 @@ def test_ties_are_left_out_with_a_note_or_refused():
     assert result.reliable and any("tied values" in each for each in result.notes)
     with pytest.raises(be.EvidenceError, match="collapse onto it"):
         be.evidence(plain(np.r_[y, np.full(8, 0.5)]), **QUIET)
+
+
+def test_known_errors_are_not_overlooked_under_vague_scales():
+    """At every draw from the prior, the scales swamp them."""
+    errors = np.tile([0.002, 0.01, 0.06], 3)[:, None]
+    with pm.Model() as model:
+        scales = pm.math.sqrt(pm.Uniform("scales", 0, 1000, shape=3) ** 2 + errors**2)
+        weights, means = pm.Dirichlet("weights", np.ones(3)), pm.Normal("means", 0, 10, shape=3)
+        pm.NormalMixture("y", weights, means, scales, observed=np.linspace(-0.1, 0.1, 9))
+    target = Settings().read(model, np.random.default_rng(0)).target
+    assert NormalMixture.find(target).partitions is None

@@ -195,3 +195,43 @@ def test_known_masses_are_not_integrated():
         pm.ZeroInflatedPoisson("y", 0.7, pm.LogNormal("rate"), observed=counts)
     for model in (named, imputed):
         assert read_model(model, np.random.default_rng(0)).mass.names == ()
+
+
+def test_a_covariance_that_is_indefinite_in_part_of_its_prior(check, integrate):
+    y = np.array([0.5, 1, -0.3])
+    with pm.Model() as model:
+        shared = pm.Uniform("shared", -1, 1)
+        x = pm.MvNormal("x", np.zeros(3), np.eye(3) * (1 - shared) + shared)
+        pm.Normal("y", x, 1, observed=y)
+
+    def density(values):
+        return np.array(
+            [stats.multivariate_normal.logpdf(y, cov=np.eye(3) * (2 - v) + v) for v in values]
+        )
+
+    check(model, integrate(density, (-0.5, 1, 50)) - np.log(1.5))
+
+
+def test_a_range_that_is_empty_at_one_value_of_its_parent(check):
+    with pm.Model() as model:
+        second = pm.DiscreteUniform("second", pm.DiscreteUniform("first", 0, 3) + 1, 3)
+        pm.Bernoulli("y", second / 4, observed=1)
+    check(model, np.log(np.mean([2, 2.5, 3]) / 4))
+
+
+def test_a_rarely_negative_scale_is_seen_beside_many_values():
+    with pm.Model() as model:
+        effects = pm.Normal("u", 0, pm.Normal("scale", 1, 0.4), shape=40_000)
+        pm.Normal("y", effects, 1, observed=np.resize([-1.4, 1.4], 40_000))
+    found = be.evidence(model, random_seed=0).diagnostics["log_prior_mass"]
+    assert found == pytest.approx(stats.norm.logcdf(2.5), abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_missing_response_does_not_rescale_the_prior(check, integrate):
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.Normal("p", 0.5, 0.5), observed=np.ma.masked_equal([1, 0, -1, 1], -1))
+    check(
+        model,
+        integrate(lambda p: np.log(p**2 * (1 - p)) + stats.norm.logpdf(p, 0.5, 0.5), (0, 1, 30)),
+    )
