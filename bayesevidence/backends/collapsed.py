@@ -32,6 +32,9 @@ PARTICLES_PER_ROW = 300  # That an error of 0.01 typically needs.
 SPARE_FROM = 3
 MAX_ROWS_FIRST = 600
 MAX_ROWS = 5000
+ALIASING_MARGIN = 10  # How far below the target the error of the rule for the scales must be.
+REFINEMENT = 2.5
+MAX_REFINEMENTS = 4
 OVERWHELMING = 200.0  # A log ratio. Larger ones could overflow, and say no more.
 
 
@@ -61,10 +64,29 @@ def one_run(mixture: NormalMixture, rng: np.random.Generator) -> tuple[WeightedS
     return WeightedSample(points, regular), float(spikes) - math.log(N_CORRECTED)
 
 
+@np.errstate(all="ignore")
+def resolved(mixture: NormalMixture, job: "Job") -> NormalMixture:
+    """With a rule that is fine enough wherever a prior pushes the scales, as a pilot run shows."""
+    for _ in range(MAX_REFINEMENTS):
+        if not (partitions := mixture.partitions):
+            break
+        clusters = partitions.run(N_CORRECTED, job.rng)[1]
+        errors = (
+            partitions.priors[kind].aliasing(Clusters(*(each[:, k] for each in clusters)))
+            @ (clusters.counts[:, k] > 0)
+            for k, kind in enumerate(partitions.kinds)
+        )
+        if sum(errors) / N_CORRECTED < job.target_error / ALIASING_MARGIN:
+            return mixture
+        mixture = replace(mixture, least_density=REFINEMENT * mixture.least_density)
+    raise UnsuitableError("No rule resolves the scales of this mixture's components.")
+
+
 def run(job: "Job") -> Iterator[Estimate]:
-    mixture = NormalMixture.find(job.target)
-    if not (mixture and mixture.partitions):
+    read = NormalMixture.find(job.target)
+    if not (read and read.partitions):
         raise UnsuitableError("The model is no mixture of normals with independent priors.")
+    mixture = resolved(read, job)
     spikes = []
 
     @np.errstate(all="ignore")

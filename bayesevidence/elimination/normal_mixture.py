@@ -51,6 +51,7 @@ class NormalMixture:
     means: Variable
     scales: Variable
     concentration: Variable | None
+    least_density: float = LEAST_DENSITY
 
     @classmethod
     def find(cls, target: Target) -> Self | None:
@@ -124,7 +125,7 @@ class NormalMixture:
     def _rule(self, variable: Variable, extra: np.ndarray | float = 0.0) -> tuple[np.ndarray, ...]:
         """Nodes with so many `extra` in each unit, their widths, and each element's log weights."""
         fine = self._fine(variable)
-        density = LEAST_DENSITY + extra + 0 * fine
+        density = self.least_density + extra + 0 * fine
         count = np.append(0, np.cumsum((density[1:] + density[:-1]) / 2 * np.diff(fine)))
         nodes = np.interp(np.arange(0.5, count[-1]), count, fine)
         widths = 1 / np.interp(nodes, fine, density)

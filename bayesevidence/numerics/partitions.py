@@ -66,6 +66,15 @@ class ClusterPrior:
         volume = n * LOG_2PI + (n - 1) * np.log(variances) + np.log(of_mean)
         return self.log_weights - (misfit + volume) / 2
 
+    def aliasing(self, clusters: Clusters) -> np.ndarray:
+        """The rule's relative error for each: 2 exp(-2π² σ² / h²), for a peak of width σ."""
+        masses = self.log_masses(clusters)
+        peaks = masses[:, 1:-1].argmax(1)[:, None]
+        curvatures = -np.take_along_axis(np.diff(masses, 2), peaks, 1)[:, 0]
+        # The cap on a spike is a kink, which no finer rule would resolve.
+        is_smooth = (curvatures > 0) & np.isfinite(curvatures) & ~self.spikes(clusters).any(1)
+        return np.where(is_smooth, 2 * np.exp(-2 * math.pi**2 / curvatures), 0.0)
+
 
 @dataclass(frozen=True)
 class Partitions:

@@ -147,3 +147,19 @@ def test_known_errors_are_not_overlooked_under_vague_scales():
         pm.NormalMixture("y", weights, means, scales, observed=np.linspace(-0.1, 0.1, 9))
     target = Settings().read(model, np.random.default_rng(0)).target
     assert NormalMixture.find(target).partitions is None
+
+
+def test_a_prior_that_holds_the_scales_far_above_the_data(check):
+    """The rows are then as good as equal, so a cluster's evidence depends only on its size."""
+    n = 200
+    with pm.Model() as model:
+        weights, means = pm.Dirichlet("weights", np.ones(3)), pm.Normal("means", shape=3)
+        precisions = pm.Gamma("precisions", 1, 1, shape=3)
+        pm.NormalMixture("y", weights, means, tau=precisions, observed=np.linspace(0, 1e-5, n))
+    t = np.arange(-25, 10, 0.02)
+    sizes = np.arange(n + 1)[:, None]
+    logs = t - np.exp(t) + (sizes * (t - np.log(2 * np.pi)) - np.log1p(sizes * np.exp(t))) / 2
+    cluster = special.logsumexp(logs, 1, b=0.02)
+    a, b = np.triu_indices(n + 1)
+    splits = cluster[a] + cluster[b - a] + cluster[n - b]
+    check(model, special.logsumexp(splits, b=2 / (n + 1) / (n + 2)), 0.035)
