@@ -24,6 +24,7 @@ _ERROR_CODE = re.compile(
 # These are usually missing values too, but "NA" may be North America.
 _USUAL_CODE = re.compile(r"n[./ ]?a\.?|null|\?+|[-–—]+", re.IGNORECASE)
 _NUMERIC_CODE = re.compile(r"-9+|99+")
+_TOP_CODE = re.compile(r"\s*\d+\s?\+\s*")  # The last of the levels 0, 1, 2 and 3+.
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.IGNORECASE)  # "Aa" and "AA" are different levels.
 _SEPARATOR = re.compile(r"\t|;(?! )")
 _ZERO_WIDTH = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
@@ -133,7 +134,8 @@ def numbers_as_text(column: pd.Series, label: str, *, as_levels: bool) -> str | 
     numeral = np.array([NUMERAL.fullmatch(text) is not None for text in texts], bool)
     if 2 * counts[numeral].sum() <= counts.sum():
         return None
-    if as_levels and numeral.all() and looks_like_levels(column):
+    is_top_coded = np.array([_TOP_CODE.fullmatch(text) is not None for text in texts], bool)
+    if as_levels and (numeral | is_top_coded).all() and looks_like_levels(column):
         return None
     unread = texts[pd.isna(pd.to_numeric(texts.astype(object), errors="coerce"))]
     return (

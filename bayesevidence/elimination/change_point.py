@@ -25,7 +25,6 @@ from bayesevidence.wording import counted
 FEWEST_STATES = 17  # Fewer are enumerated.
 MAX_STATES = 10**7
 STATE_WORK = 20  # Rough nanoseconds for one state's sums.
-FAR = 2.0**50  # Beyond any row.
 NEVER = -1  # In place of the state at which an element changes.
 MONOTONE = {"input", "take", "broadcast", "to_int", "to_float", "neg", "add", "sub", "mul"}
 
@@ -63,7 +62,7 @@ def changes(exprs: list[Expr], x: Expr, states: np.ndarray) -> dict[Expr, np.nda
 
 
 def first_changed(threshold: Expr, x: Expr, states: np.ndarray) -> np.ndarray:
-    """How many states leave each element as it is far below them all, by bisection.
+    """How many states leave each element as it is in the first, by bisection.
 
     Every element is given a change point of its own, so that all are bisected at once.
     """
@@ -79,7 +78,7 @@ def first_changed(threshold: Expr, x: Expr, states: np.ndarray) -> np.ndarray:
     high = np.full(threshold.shape, states.size)
     while (low < high).any():
         middle = np.minimum((low + high) // 2, states.size - 1)
-        same = at(states[middle]) == at(-FAR)
+        same = at(states[middle]) == at(states[0])
         low = np.where(same, middle + 1, low)
         high = np.where(same, high, middle)
     return low
@@ -116,7 +115,7 @@ class ChangePoint(Elimination):
             return np.ravel(found[part.expr])[part.columns].clip(0)
 
         self.is_stepping = any(stepping)
-        self._sides = Program([by_change(-FAR), by_change(FAR)] if self.is_stepping else [])
+        self._sides = Program([by_change(least), by_change(greatest)] if self.is_stepping else [])
 
     @classmethod
     def find(cls, target: Target) -> Self | None:

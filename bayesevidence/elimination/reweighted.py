@@ -33,6 +33,9 @@ SIZES = (2, 8)  # The fewest and the most coordinates of a subject.
 FEWEST_SUBJECTS = 4
 LEAST_WORK = 10e-6 * SECOND  # Of the whole likelihood, and of one subject's.
 LEAST_OWN_WORK = 250
+# With so many values that are not log-concave, Gaussian rules are poor however cheap they are.
+AWKWARD_FROM = 3
+PREFERENCE = 2.5
 N_FITTING = 256  # Draws for each subject: in a round of fitting, and for each coordinate at last.
 N_PER_COORDINATE = 384
 MAX_TABLE = 2**21  # Draws in all.
@@ -44,6 +47,8 @@ WIDENING = 1.5  # Of the population that a table is fitted to.
 LOGISTIC_SCALE = 0.6  # That of a logistic distribution with about a unit variance.
 FROM_PRIOR = 8  # One draw in so many comes from the population, to bound the weights.
 LEAST_PRECISION = 0.5  # Of a proposal, relative to the population's.
+# Nats by which the control may change one subject. Far from its table it would have no limit.
+MAX_CONTROL = 2.0
 N_RESTARTS = 3
 RESTART_ROUNDS = 7
 MODERATE = 2.0  # Restarts stay this near the initial point, on a transformed scale.
@@ -118,10 +123,11 @@ class ReweightedSubjects(Elimination):
         self.description = f"{counted(self.inner.size, 'group effect')} ({names}) by reweighting"
         if not is_concave(subjects.likelihood_terms, subjects.sources):
             self.check = "restarts of the population, and draws from it for each group"
+            self.preference = PREFERENCE if subjects.k >= AWKWARD_FROM else 1.0
 
     @classmethod
     def find(cls, target: Target) -> Self | None:
-        if target.work < LEAST_WORK or target.discrete[target.coordinates].any():
+        if target.discrete[target.coordinates].any():
             return None
         if isinstance(target, Reduced) and target.factors:
             return None
@@ -130,10 +136,13 @@ class ReweightedSubjects(Elimination):
             return None
         n, k = sets[0].members.shape
         suits = k >= SIZES[0] and FEWEST_SUBJECTS <= n <= MAX_TABLE / N_FITTING
-        if not (suits and target.work > n * LEAST_OWN_WORK):
+        is_costly = target.work > max(LEAST_WORK, n * LEAST_OWN_WORK)
+        if not (suits and (is_costly or k >= AWKWARD_FROM)):
             return None
         subjects = Subjects.of(target, sets[0])
         if not (subjects and (found := cls(target, subjects, rest)).neighbours):
+            return None
+        if not (is_costly or found.check):
             return None
         # A table follows the population's posterior, so no part of that may be held from outside.
         is_free = np.isin(columns(found.neighbours), target.coordinates).all()
@@ -256,37 +265,40 @@ class ReweightedSubjects(Elimination):
         return chunks(points, self.table.size / 8)
 
     def marginal(self, points: np.ndarray) -> np.ndarray:
-        coefficients, totals = self._closed_parts(points)
-        for sign, table in self._signed_tables:
-            logs = [table.shares(chunk)[0].sum(1) for chunk in self._chunks(coefficients)]
-            totals += sign * np.concatenate(logs)
+        coefficients, known, totals = self._closed_parts(points)
+
+        def logs(table: LikelihoodTable) -> np.ndarray:
+            return np.vstack([table.shares(chunk)[0] for chunk in self._chunks(coefficients)])
+
+        totals += logs(self.table).sum(1)
+        if control := self.table.control:
+            totals += MAX_CONTROL * np.tanh((known - logs(control.table)) / MAX_CONTROL).sum(1)
         return totals
 
-    @property
-    def _signed_tables(self) -> list[tuple[int, LikelihoodTable]]:
-        table = self.table
-        return [(1, table), *([(-1, table.control.table)] if table.control else [])]
-
-    def _closed_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The population's coefficients, and the part of `marginal` that needs no table."""
+    def _closed_parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The population's coefficients, the controls' log integrals, and the prior's log mass."""
         table = self.table
         population = self.subjects.population(points)
         gaussian = population.mean, population.root
-        known = table.control.log_integrals(*gaussian).sum(1) if table.control else 0.0
-        return table.coefficients(*gaussian), population.log_mass + known
+        coefficients = table.coefficients(*gaussian)
+        known = table.control.log_integrals(*gaussian) if table.control else coefficients[..., 0]
+        return coefficients, known, population.log_mass
 
     def gradient(self, points: np.ndarray) -> np.ndarray:
         """By Fisher's identity, with the Gaussians' coefficients differenced."""
         steps = DIFFERENCE * (np.arange(self.target.dim) == columns(self.neighbours)[:, None])
+        table = self.table
         gradients = []
         for chunk in self._chunks(points):
             moved = np.concatenate([chunk[None], chunk + steps[:, None]])
-            coefficients, known = self._closed_parts(np.concatenate(moved))
-            coefficients = coefficients.reshape(*moved.shape[:2], *coefficients.shape[1:])
-            means = sum(
-                sign * x.means(x.shares(coefficients[0])[1]) for sign, x in self._signed_tables
-            )
-            totals = (coefficients * means).sum((2, 3)) + known.reshape(len(moved), -1)
+            parts = self._closed_parts(np.concatenate(moved))
+            coefficients, known, totals = (x.reshape(*moved.shape[:2], *x.shape[1:]) for x in parts)
+            totals += np.vecdot(coefficients, table.means(table.shares(coefficients[0])[1])).sum(2)
+            if table.control:
+                logs, shares = table.control.table.shares(coefficients[0])
+                slopes = 1 - np.tanh((known[0] - logs) / MAX_CONTROL) ** 2
+                tabulated = np.vecdot(coefficients, table.control.table.means(shares))
+                totals += np.vecdot(known - tabulated, slopes)
             gradients.append((totals[1:] - totals[0]).T / DIFFERENCE)
         return np.concatenate(gradients)
 

@@ -122,6 +122,12 @@ def check_priors(reading: Reading, improper: bool) -> None:
                 "variable, or use pm.Truncated.",
                 code="unsupported-prior",
             )
+        if families.is_rounded(rv) and rv.name not in unread:
+            raise EvidenceError(
+                f"The prior of {rv.name} takes whole numbers, but PyMC treats it as continuous. "
+                "Give the variable the unrounded distribution, and round it where it is used.",
+                code="unsupported-prior",
+            )
         if variable.family == "Wishart" and not variable.transform:
             raise EvidenceError(
                 f"{rv.name} is a Wishart, which this PyMC cannot keep positive definite. Use "

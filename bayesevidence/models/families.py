@@ -44,6 +44,7 @@ NOT_SIMULATED = IMPROPER | {"ICAR", "CustomDist", "CAR"}
 # Their elements obey a constraint, which PyMC's imputation of some of them ignores.
 CONSTRAINED = {"Dirichlet", "StickBreakingWeights", "ZeroSumNormal", "Wishart", *LKJ}
 POINT_MASSES = {"Censored", "DiracDelta", "Hurdle"}
+ROUNDINGS = {"Floor", "Ceil", "RoundHalfToEven", "RoundHalfAwayFromZero"}
 COUNTS = {
     "Poisson",
     "NegativeBinomial",
@@ -169,6 +170,15 @@ def is_plain(rv: Symbol, model: pm.Model) -> bool:
 def is_derived(rv: Symbol) -> bool:
     """Whether PyMC derives the density from a graph of other distributions."""
     return getattr(before_truncation(rv), "inline_logprob", False) or not is_random(unwrapped(rv))
+
+
+def is_rounded(rv: Symbol) -> bool:
+    """Whether it rounds another distribution's draws, and yet has a floating-point type."""
+    outputs = getattr(before_truncation(rv), "inner_outputs", []) if is_derived(rv) else []
+    return not is_discrete(rv) and any(
+        made_by(var) in ROUNDINGS and any(map(is_random, ancestors([var])))
+        for var in ancestors(outputs)
+    )
 
 
 def may_be_unnormalised(rv: Symbol, model: pm.Model, translate: Translator) -> bool:

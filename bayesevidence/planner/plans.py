@@ -348,7 +348,7 @@ def too_costly(job: Job, estimator: Estimator | None, budget: Budget) -> BudgetE
         allowed = f"the time limit of {budget.time_limit:g} s. Raise `time_limit`"
     else:
         effort = 10 ** math.ceil(math.log10(min(job.effort * work / budget.allowance, 1e12)))
-        allowed = f"this effort allows. Pass effort={effort:g} to wait for it"
+        allowed = f"what this effort allows. Pass effort={effort:g} to wait for it"
     return BudgetError(
         f"The predicted cost of this evidence is {duration(seconds(work))} or more, which is "
         f"beyond {allowed}, accept a larger `target_error`, or simplify the model.{reasons}"

@@ -289,3 +289,20 @@ def test_a_sum_factorises_a_covariance_once_for_all_its_states():
     table = summed.local.log_density(summed.states.expand(points)).reshape(3, 58)
     assert summed.marginal(points) == pytest.approx(special.logsumexp(table, 1))
     assert summed.work < 58 * target.work / 10
+
+
+def test_a_change_point_among_timestamps_does_not_overflow(check):
+    hours = np.arange(6000)
+    y = np.random.default_rng(0).poisson(np.where(hours < 500, 3, 5))
+    with pm.Model() as model:
+        change = 1_700_000_000_000 + pm.DiscreteUniform("hour", 0, 5999) * np.int64(3_600_000)
+        rates = pm.Exponential("rates", 1, shape=2)
+        is_after = 1_700_000_000_000 + 3_600_000 * hours >= change
+        pm.Poisson("y", pm.math.switch(is_after, rates[1], rates[0]), observed=y)
+
+    def segment(total, length):
+        return special.gammaln(1 + total) - (1 + total) * np.log1p(length)
+
+    before = y.cumsum() - y
+    splits = segment(before, hours) + segment(y.sum() - before, 6000 - hours)
+    check(model, special.logsumexp(splits, b=1 / 6000) - special.gammaln(y + 1).sum())

@@ -235,3 +235,13 @@ def test_a_missing_response_does_not_rescale_the_prior(check, integrate):
         model,
         integrate(lambda p: np.log(p**2 * (1 - p)) + stats.norm.logpdf(p, 0.5, 0.5), (0, 1, 30)),
     )
+
+
+def test_a_rounded_prior_that_pymc_takes_for_continuous_is_refused():
+    def whole_days(size):
+        return pt.floor(pm.Exponential.dist(0.5, size=size))
+
+    with pm.Model() as model:
+        pm.Normal("y", pm.CustomDist("delay", dist=whole_days, initval=1.0), 0.2, observed=1.3)
+    with pytest.raises(be.EvidenceError, match="delay takes whole numbers"):
+        be.evidence(model)
