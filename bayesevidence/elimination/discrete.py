@@ -28,6 +28,7 @@ FARTHEST_SCOUT = 1e9  # Further out, differences of log-gamma functions are lost
 MULTIMODAL = ("Mixture", "CustomDist")
 N_SCANNED = 400  # States to either side, at which such a prior is evaluated.
 RISING = 0.1  # Nats from one state to the next, which shows a second peak however low they are.
+MAX_SLICES = 32
 SPILLING = 8  # How much dearer a sum is for going on in the tails.
 NEGLIGIBLE = 9.0  # Nats below the sum.
 TAILS_CHECK = "the tail of each sum"
@@ -154,7 +155,16 @@ class States:
         )
         # The tail beyond a cut may be as long as the range before it.
         is_heavy = np.maximum(last, remote) + math.log(self.count) >= total - NEGLIGIBLE
-        return (is_heavy | (last > before + RISING)).any(1)
+        is_rising = last > before + RISING
+        # A rare state of a bounded value may put the count's mass far out, beneath the others.
+        bounded = values[:, 0, np.isfinite(self.limits).all(0)]
+        for own in np.unique(bounded, axis=0)[: MAX_SLICES * bool(bounded.size)]:
+            last, before = (
+                masses[:, (inside == step) & (bounded == own).all(1)].max(1, initial=-np.inf)
+                for step in (0, 1)
+            )
+            is_rising |= last > before + RISING
+        return (is_heavy | is_rising).any(1)
 
     def values(self, index: np.ndarray) -> np.ndarray:
         """The numbered states, along a new last axis."""

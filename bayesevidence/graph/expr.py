@@ -217,6 +217,10 @@ def is_running_sum(node: Expr) -> bool:
     return node.op == "call" and node.data.name == "cumsum" and node.ndim == 1
 
 
+def is_matrix_algebra(node: Expr) -> bool:
+    return node.op == "call" and max(node.data.core or [0]) > 1
+
+
 def starts_of(parts: Iterable[Expr]) -> np.ndarray:
     """Where each part begins when they are placed end to end, and then where the last ends."""
     return np.cumsum([0, *(part.size for part in parts)])

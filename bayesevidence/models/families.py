@@ -19,7 +19,7 @@ from bayesevidence.models.compat import (
     made_by,
     transform_by_default,
 )
-from bayesevidence.models.polar import PolarRows
+from bayesevidence.models.polar import PolarRows, SinhRows
 from bayesevidence.models.translate import RandomGraphError, Translator
 
 # Densities that have mass one under their default transform, whatever their parameters.
@@ -164,7 +164,9 @@ def has_fractional_bounds(rv: Symbol, translate: Translator) -> bool:
 
 def is_plain(rv: Symbol, model: pm.Model) -> bool:
     """Whether PyMC has a formula for this distribution, which is built from no other."""
-    return type(rv.owner.op) in DISTRIBUTIONS and not is_derived(rv) and not components(rv, model)
+    # An Interpolated's formula needs its table folded into a constant first.
+    is_known = type(rv.owner.op) in DISTRIBUTIONS and family(rv) != "Interpolated"
+    return is_known and not is_derived(rv) and not components(rv, model)
 
 
 def is_derived(rv: Symbol) -> bool:
@@ -203,6 +205,8 @@ def working_transform(rv: Symbol, model: pm.Model) -> Any:
     transform = model.rvs_to_transforms[rv] or default_transform(rv)
     if isinstance(transform, transforms.CholeskyCovPacked) and family(rv) == "LKJCholeskyCov":
         return PolarRows(int(Translator({})(parameters(rv)[0]).data.item()))
+    if getattr(transform, "name", "") == "cholesky_corr":
+        return SinhRows(transform)
     # PyMC's circular transform repeats the density along the whole line.
     return (
         transforms.Interval(-np.pi, np.pi)

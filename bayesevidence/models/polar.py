@@ -1,10 +1,32 @@
-"""A transform for packed Cholesky factors that separates scales from correlations."""
+"""Transforms of LKJ variables, under which their densities have no funnel and no long tail."""
 
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+
+
+def log_sech(value: Any) -> Any:
+    return np.log(2) - value - pt.softplus(-2 * value)
+
+
+class SinhRows(Transform):
+    """PyMC's transform of a correlation's factor, after a sinh. Alone, it gives power-law tails."""
+
+    name = "sinh-rows"
+
+    def __init__(self, own: Transform) -> None:
+        self.own = own
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return pt.arcsinh(self.own.forward(value, *inputs))
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return self.own.backward(pt.sinh(value), *inputs)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return self.own.log_jac_det(pt.sinh(value), *inputs) - log_sech(value).sum(-1)
 
 
 class PolarRows(Transform):
@@ -28,7 +50,7 @@ class PolarRows(Transform):
         self.later_in_row = rows - columns
 
     def _log_sech(self, value: Any) -> Any:
-        return pt.switch(self.on_diagonal, 0.0, np.log(2) - value - pt.softplus(-2 * value))
+        return pt.switch(self.on_diagonal, 0.0, log_sech(value))
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         log_lengths = pt.log(value**2 + pt.dot(value**2, self.earlier)) / 2

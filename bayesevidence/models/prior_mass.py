@@ -22,7 +22,7 @@ from bayesevidence.models.audit import USE_PROPER, with_ancestors
 from bayesevidence.models.compat import Symbol
 from bayesevidence.models.reading import Reading
 from bayesevidence.models.translate import Translator
-from bayesevidence.models.validity import can_be_invalid
+from bayesevidence.models.validity import can_be_invalid, with_nan_ruled_out
 from bayesevidence.numerics.weights import log_mean, tail_diagnostics
 from bayesevidence.planner import plans
 from bayesevidence.planner.choice import FEW
@@ -177,7 +177,9 @@ def prior_mass(reading: Reading, job: Job) -> PriorMass:
     log_mass = sum(mass or 0.0 for name, mass in known.items() if name not in needed)
     if not needed and not target.penalties:
         return PriorMass(log_mass, 0.0, names)
-    prior = replace(target.over(needed), observations=())
+    prior = target.over(needed)
+    checked = (with_nan_ruled_out(x) if x in unknown else x for x in prior.variables)
+    prior = replace(prior, variables=tuple(checked), observations=())
     only_orders = all(
         variable.family in families.NORMALISED
         and is_plainly_ordered(rv, reading)

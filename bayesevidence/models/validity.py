@@ -1,10 +1,13 @@
 """Whether a prior can be given invalid parameters by its parents, and so fall short of mass."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesevidence.budget import SECOND
-from bayesevidence.graph import Expr, Program, sources_of
-from bayesevidence.graph.expr import called, in_order
+from bayesevidence.graph import Expr, Program, apply, sources_of
+from bayesevidence.graph.algebra import fold
+from bayesevidence.graph.expr import called, in_order, is_matrix_algebra, reduce
 from bayesevidence.models.audit import childless
 from bayesevidence.models.reading import Reading
 from bayesevidence.numerics import linalg
@@ -14,6 +17,7 @@ N_DRAWS = (16, 4000)  # The fewest and the most, within the work and the values 
 WORK = SECOND / 100
 MAX_DRAWN = 2**20
 FARTHEST = 15  # On a transformed scale. Beyond it, rounding breaks conditions that hold exactly.
+PARTIAL = ("log", "log1p", "sqrt", "pow")  # These give NaN for some numbers.
 ROUNDING = 1e-7  # Of a matrix's largest entry.
 
 
@@ -24,15 +28,28 @@ def is_nearly_definite(matrices: np.ndarray) -> np.ndarray:
     return (np.isfinite(factors[..., 0, 0]) | ~np.isfinite(sizes[..., 0, 0])).astype(float)
 
 
-def is_matrix_algebra(node: Expr) -> bool:
-    """Rounding alone can make a condition on its result fail."""
-    return node.op == "call" and max(node.data.core or [0]) > 1
+def are_numbers(variable: Variable) -> list[Expr]:
+    """For each step from its parents that could give NaN, that it does not."""
+    steps = (each for each in in_order([variable.log_prior]) if each.op in PARTIAL)
+    return [
+        reduce("all", apply("eq", each, each), tuple(range(each.ndim)))
+        for each in steps
+        if not (each.bounds.finite or each.sources & variable.input.sources)
+    ]
 
 
-def conditions_of(log_prior: Expr) -> list[Expr]:
-    """The checks on its parameters, and that each matrix which it factorises has a factor."""
-    nodes = [each for each in in_order([log_prior]) if each.sources]
-    checks = (each.args[1] for each in nodes if each.op == "check")
+def with_nan_ruled_out(variable: Variable) -> Variable:
+    """A sampler rejects such parameters, as it does invalid ones."""
+    if not (conditions := are_numbers(variable)):
+        return variable
+    return replace(variable, log_prior=apply("check", variable.log_prior, fold("and", conditions)))
+
+
+def conditions_of(variable: Variable) -> list[Expr]:
+    """That its parameters pass PyMC's checks, are numbers, and have any factor that is taken."""
+    nodes = [each for each in in_order([variable.log_prior]) if each.sources]
+    checks = [each.args[1] for each in nodes if each.op == "check"] + are_numbers(variable)
+    # Rounding alone can fail a check on the result of matrix algebra.
     plain = [x for x in checks if x.sources and not any(map(is_matrix_algebra, in_order([x])))]
     factors = (each for each in nodes if each.op == "call" and each.data.name == "cholesky")
     return plain + [called(is_nearly_definite, x.args, x.shape[:-2], x.data.work) for x in factors]
@@ -49,7 +66,7 @@ def is_imputed(variable: Variable, reading: Reading) -> bool:
 def can_be_invalid(variable: Variable, reading: Reading) -> bool:
     """At draws of the parents. Missing and predicted values belong with the likelihood."""
     target = reading.target
-    conditions = conditions_of(variable.log_prior)
+    conditions = conditions_of(variable)
     if not conditions or variable.name in childless(target) or is_imputed(variable, reading):
         return False
     parents = [each for each in target.variables if each.input.sources & sources_of(conditions)]

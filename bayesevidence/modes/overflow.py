@@ -22,6 +22,8 @@ N_ROUNDED = 4  # The last distances before a wall, at which rounding may already
 LARGE_EXPONENT = 150.0  # Beyond it, a few powers of the exponential overflow.
 DILATIONS = np.linspace(0, 0.2, 9)  # Shares of a draw's distance from the median.
 STILL_DENSE = 3.0  # Nats below the draw.
+FEWEST_DECADES = 6  # Of distance from the median, at which no model states a bound.
+BEYOND = np.geomspace(1, 100, 5)  # Multiples of that distance.
 N_DRAWS = 2000
 FEWEST_FAR = 8
 MAX_WORK = SECOND / 5
@@ -57,6 +59,29 @@ def refuse_if_overflowing(integrand: Integrand, sample: WeightedSample) -> None:
                 (name,) = integrand.target.names(integrand.coordinates[[axis]])
                 raise too_vague(name, "too large" if sign > 0 else "too small")
     refuse_overflowing_link(integrand, sample)
+    refuse_endless_tail(integrand, sample)
+
+
+def refuse_endless_tail(integrand: Integrand, sample: WeightedSample) -> None:
+    """The same for a power law, as under a Student t whose degrees of freedom may be near zero.
+
+    Beyond n decades there may be n times the mass of the last, since it can fall as 1 / log x.
+    """
+    if not np.ptp(sample.points, axis=0).max(initial=0) > 10**FEWEST_DECADES:
+        return
+    draws = sample.resampled(N_DRAWS, np.random.default_rng(0))
+    low, middle, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
+    sample = sample.trimmed()
+    weights = normalised(sample.log_weights)
+    offsets = sample.points - middle
+    decades = np.log10(1 + np.abs(offsets) / np.maximum(high - low, 1))
+    for axis in np.flatnonzero(decades.max(0) > FEWEST_DECADES)[:MAX_AXES]:
+        reach = decades[:, axis].max()
+        in_last = weights * (decades[:, axis] > reach - 1)
+        line = np.tile(sample.points[in_last.argmax()], (BEYOND.size, 1))
+        line[:, axis] = middle[axis] + BEYOND * offsets[in_last.argmax(), axis]
+        if reach * in_last.sum() > MAX_LOST and not np.isfinite(integrand.raw(line)).all():
+            raise too_vague(integrand.target.names(integrand.coordinates[[axis]])[0], "too extreme")
 
 
 def refuse_overflowing_link(integrand: Integrand, sample: WeightedSample) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from bayesevidence.budget import SECOND, seconds
 from bayesevidence.graph import program
-from bayesevidence.graph.expr import in_order
+from bayesevidence.graph.expr import in_order, is_matrix_algebra
 from bayesevidence.planner import choice
 from bayesevidence.planner.job import Job
 from bayesevidence.planner.plans import EndsFirst, Plan, Product, Rewritten, Sum
@@ -84,7 +84,7 @@ def culprit(job: Job) -> str:
         return f"as {node.data.name} runs point by point. PyTensor's own operations run in batches"
     if dearest and dearest.work > 2 * job.target.work:
         return f"mostly to integrate out {dearest.description}"
-    if node.op == "call" and node.data.name:
+    if node.op == "call" and node.data.name and not is_matrix_algebra(node):
         return f"mostly in {node.data.name}"
     size = " × ".join(
         f"{length:,}" for length in max(node.args or [node], key=lambda x: x.size).shape

@@ -185,3 +185,12 @@ def test_a_rare_and_remote_component_of_a_count_is_summed(check):
     k = np.arange(300)
     prior = stats.poisson.pmf(k[:, None], [3, 100]) @ [1 - 1e-5, 1e-5]
     check(model, np.log(prior @ stats.norm.pdf(80, k, 15)))
+
+
+def test_a_rare_state_that_raises_a_count_is_summed(check):
+    with pm.Model() as model:
+        cases = pm.Poisson("cases", 3 + 97 * pm.Bernoulli("outbreak", 1e-5))
+        pm.Normal("assay", cases, 15, observed=80)
+    k = np.arange(300)
+    prior = stats.poisson.pmf(k[:, None], [3, 100]) @ [1 - 1e-5, 1e-5]
+    check(model, np.log(prior @ stats.norm.pdf(80, k, 15)))

@@ -245,3 +245,35 @@ def test_a_rounded_prior_that_pymc_takes_for_continuous_is_refused():
         pm.Normal("y", pm.CustomDist("delay", dist=whole_days, initval=1.0), 0.2, observed=1.3)
     with pytest.raises(be.EvidenceError, match="delay takes whole numbers"):
         be.evidence(model)
+
+
+def test_a_mean_that_is_nan_in_part_of_its_prior(check, integrate):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", pt.log(pm.Normal("median", 1, 1))), 0.5, observed=0.3)
+
+    def density(u):
+        return (
+            u
+            + stats.truncnorm.logpdf(np.exp(u), -1, np.inf, 1)
+            + stats.norm.logpdf(0.3, u, 1.25**0.5)
+        )
+
+    check(model, integrate(density, (-12, 3, 200)), 0.005)
+
+
+@pytest.mark.skipif(not families.MENDED, reason="LKJCorr had another form and constant")
+def test_an_lkj_prior_whose_shape_may_be_near_zero(check):
+    with pm.Model() as model:
+        factor = pm.LKJCorr("factor", n=2, eta=pm.Gamma("eta", 2, 2))
+        pm.Normal("y", factor[1, 0], 0.5, observed=0.9)
+    shares = (np.arange(700) + 0.5) / 700
+    eta = stats.gamma.ppf(shares, 2, scale=0.5)[:, None]
+    correlations = 2 * stats.beta.ppf(shares, eta, eta) - 1
+    check(model, np.log(stats.norm.pdf(0.9, correlations, 0.5).mean()), 0.01)
+
+
+def test_a_vector_of_interpolated_values(check):
+    with pm.Model() as model:
+        chances = pm.Interpolated("chances", np.array([0.0, 1]), np.array([0.0, 2]), shape=3)
+        pm.Bernoulli("y", chances, observed=[1, 1, 0])
+    check(model, np.log(2 / 3 * 2 / 3 / 3))

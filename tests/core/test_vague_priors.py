@@ -143,3 +143,12 @@ def test_a_contaminant_does_not_hide_the_mode_of_a_steep_link():
     result = be.evidence(model, random_seed=0, progressbar=False)
     assert result.reliable
     assert result.log_evidence == pytest.approx(np.log(masses).sum(), abs=0.01)
+
+
+def test_a_power_law_that_outlasts_floating_point_is_refused():
+    """A twentieth of this evidence lies beyond log odds of a million."""
+    with pm.Model() as model:
+        log_odds = pm.StudentT("log_odds", nu=pm.Exponential("nu", 1 / 30))
+        pm.Binomial("y", 20, logit_p=log_odds, observed=20)
+    with pytest.raises(be.EvidenceError, match="log_odds runs on to values too extreme"):
+        be.evidence(model, random_seed=0)
