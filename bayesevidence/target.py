@@ -17,6 +17,7 @@ from bayesevidence.graph.program import Program
 from bayesevidence.graph.sums import Addends, addends, weighted_sum
 
 GRADIENT_WORK = 3  # Reverse-mode differentiation costs about this many evaluations.
+STEPS = ("switch", "maximum", "minimum", "gt", "ge", "sign", "to_int")
 Draw = Callable[[int, np.random.Generator], np.ndarray]
 
 
@@ -160,6 +161,11 @@ class Target:
         smooth = sum(each.input.sources for each in self.variables if not each.support)
         jumps = ("gt", "ge", "sign", "to_int", "call")
         return any(expr.op in jumps and expr.sources & smooth for expr in in_order([self.density]))
+
+    def jumps(self, value: Expr) -> bool:
+        """Whether an expression may take some value with a positive probability."""
+        discrete = sources_of(each.input for each in self.variables if each.support)
+        return bool(value.sources & discrete) or any(x.op in STEPS for x in in_order([value]))
 
     @cached_property
     def has_thresholds(self) -> bool:

@@ -30,10 +30,13 @@ class Trace:
         By how much each draw fails each inequality.
     pieces
         For each condition, by its identity: the condition, and the same for each way to meet it.
+    ties
+        For each inequality between two arrays of draws, the draws at which they are equal.
     """
 
     def __init__(self) -> None:
         self.violations: list[np.ndarray] = []
+        self.ties: list[np.ndarray] = []
         self.pieces: dict[int, tuple[xr.DataArray, list[np.ndarray]]] = {}
 
     def pieces_of(self, condition: Any) -> list[np.ndarray]:
@@ -44,8 +47,12 @@ class Trace:
         first = self.pieces_of(left)
         second = self.pieces_of(right)
         if sign and left.dtype.kind in "fiu" and "draw" in result.dims:
-            amounts = (sign * (left - right)).transpose("draw", ...).to_numpy().clip(0, 1e300)
-            self.violations.append(amounts.reshape(len(amounts), -1).sum(1))
+            gaps = (sign * (left - right)).transpose("draw", ...).to_numpy()
+            gaps = gaps.reshape(len(gaps), -1)
+            self.violations.append(gaps.clip(0, 1e300).sum(1))
+            # An element that is compared with itself, as on a diagonal, ties in every draw.
+            is_tied = (gaps == 0) & (gaps != 0).any(0)
+            self.ties += [is_tied.any(1)] * ("draw" in getattr(right, "dims", ()))
             self.pieces[id(result)] = result, self.violations[-1:]
         elif first and second and operation in ("and_", "or_"):
             both = [a + b for a in first for b in second]
@@ -103,7 +110,7 @@ def region_of(
     programs: dict[str, Program] = {}
     names = labels.parameter_names(problem)
 
-    def test_chunk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def traced(points: np.ndarray) -> tuple[Any, Trace]:
         def lookup(name: str) -> xr.DataArray:
             if name not in programs:
                 programs[name] = Program([labels.expression(problem, name)])
@@ -113,9 +120,19 @@ def region_of(
         token = _TRACE.set(trace)
         try:
             with np.errstate(all="ignore"):
-                answer = function(Parameters(names, lookup))
+                return function(Parameters(names, lookup)), trace
         finally:
             _TRACE.reset(token)
+
+    def rounded_ties(points: np.ndarray) -> np.ndarray:
+        """Only smooth functions of continuous variables have no ties of their own."""
+        can_tie = any(problem.target.jumps(each.outputs[0]) for each in programs.values())
+        return np.any(
+            [np.zeros(len(points), bool), *([] if can_tie else traced(points)[1].ties)], 0
+        )
+
+    def test_chunk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        answer, trace = traced(points)
         pieces = trace.pieces_of(answer)
         if not 1 < len(pieces) <= MAX_PIECES:
             pieces = [sum(trace.violations, np.zeros(len(points)))]
@@ -140,7 +157,7 @@ def region_of(
             "The region's answer for one draw depends on the other draws. Name the dimension in "
             "each reduction, as in p['mu'].mean('group')."
         )
-    return Region(sources, test, shortfalls.shape[1])
+    return Region(sources, test, shortfalls.shape[1], rounded_ties)
 
 
 def _checked(answer: Any, n: int) -> np.ndarray:

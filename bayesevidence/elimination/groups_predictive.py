@@ -21,7 +21,7 @@ from bayesevidence.target import Target
 if TYPE_CHECKING:
     from bayesevidence.elimination.groups import GroupIntegral, Groups
 
-TOLERANCE = 2e-3  # How far two rules may differ in a score.
+TOLERANCE = 2e-3  # How far two rules may differ in a score, and in the sum of all.
 MAX_WIDTH = 2**23  # Nodes times rows, at one point.
 FLOOR = 10 * RULED_OUT  # Above it, a row can be subtracted from its group's sum without loss.
 
@@ -111,7 +111,9 @@ class GroupRows:
             gaps = [np.abs(a - b).mean(0) for a, b in zip(fine, coarse, strict=True)]
             worst = np.maximum(gaps[0], np.maximum.reduceat(gaps[1], self.firsts))
             self.unsure = ~(worst < TOLERANCE)
-            if not self.unsure.any():
+            # Rows that are alike have like errors, which add up.
+            totals = [abs((a - b).mean(0).sum()) for a, b in zip(fine, coarse, strict=True)]
+            if not self.unsure.any() and max(totals) < TOLERANCE:
                 break
             self.level = level
             coarse = [*fine]

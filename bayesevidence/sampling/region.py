@@ -29,6 +29,7 @@ from bayesevidence.planner.job import Job
 from bayesevidence.planner.plans import estimate, states_of
 from bayesevidence.sampling.draws import affordable_draws, batch_deviations, posterior_draws
 from bayesevidence.target import Target, Variable
+from bayesevidence.wording import listed
 
 N_PILOT = 4096
 LEAST_PILOT = 1024  # Where draws are costly.
@@ -69,11 +70,14 @@ class Region:
         For each point, whether it is inside, and a guess at how far it is from each piece.
     n_pieces
         How many alternatives the region has. They may overlap.
+    rounded_ties
+        Marks the points at which two sides of a comparison are equal only through rounding.
     """
 
     sources: int
     test: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
     n_pieces: int = 1
+    rounded_ties: Callable[[np.ndarray], np.ndarray] = lambda points: np.zeros(len(points), bool)
 
     def piece(self, number: int) -> "Region":
         def test(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,6 +130,8 @@ class Counter:
         self.wanted = job.target_error / MARGIN
         n_pilot = min(per_evaluation * affordable_draws(job, LEAST_PILOT, N_PILOT), N_PILOT)
         self.pilot = self.draws = draw(job, n_pilot)
+        for region in regions:
+            _refuse_rounded_ties(job, region, self.pilot)
         storable = job.effort * min(MAX_STORED / job.target.dim, MAX_COUNTED)
         # However costly the density, so many draws cost less than the fewest particles would.
         break_even = min(PARTICLES[0] * EVALUATIONS_PER_PARTICLE / 2, job.affordable(LONGEST_COUNT))
@@ -153,7 +159,7 @@ class Counter:
             if counted.mcse == math.inf:
                 raise
             return counted
-        except UnsuitableError:
+        except (UnsuitableError, EmptyRegionError):
             if (counted := _counted(self.most_draws, region)).mcse == math.inf:
                 raise
             return counted
@@ -174,6 +180,18 @@ def probability(
 ) -> Probability:
     """The share of the job's target that lies in the region. `draw` draws from that target."""
     return Counter(job, [region], draw).probability(region)
+
+
+def _refuse_rounded_ties(job: Job, region: Region, draws: WeightedSample) -> None:
+    """They would all be counted on one side."""
+    if (share := draws.mean(region.rounded_ties(draws.points))) > job.target_error / MARGIN:
+        names = listed([each.name for each in region.variables(job.target)])
+        raise EvidenceError(
+            f"In {share:.1%} of the draws of {names}, the two sides of a comparison round to the "
+            "same number, so it cannot be decided. Compare them before the link function, or use "
+            "a prior that is less vague.",
+            code="vague-prior",
+        )
 
 
 def _counted(draws: WeightedSample, region: Region) -> Probability:

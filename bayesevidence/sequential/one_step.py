@@ -1,5 +1,6 @@
 """Prequential evidence for PyMC and Bambi models."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,15 +10,15 @@ import numpy as np
 
 from bayesevidence.arguments import Seed, check_choice, seeded
 from bayesevidence.backends.base import Estimate
-from bayesevidence.budget import SECOND
-from bayesevidence.errors import coded, warn
+from bayesevidence.budget import SECOND, budget_in_force
+from bayesevidence.errors import EvidenceError, coded, warn
 from bayesevidence.planner import plans
 from bayesevidence.planner.job import Job
 from bayesevidence.planner.plans import short_of_target
 from bayesevidence.progress import progress
 from bayesevidence.sequential.closed_form import in_closed_form
 from bayesevidence.sequential.filters.collapsed import collapsed
-from bayesevidence.sequential.particles import Pass, island_error
+from bayesevidence.sequential.particles import HARMLESS_GAP, MOST_GAP, Pass, island_error
 from bayesevidence.sequential.population import has_several_modes, n_particles_for
 from bayesevidence.sequential.predictive import Prequential
 from bayesevidence.sequential.steps import Order, Steps, read_problems, read_steps
@@ -28,9 +29,9 @@ if TYPE_CHECKING:
 
 MAX_NUMBERS = 2**25  # In the particles, or in their likelihoods for a block of steps.
 SECOND_PASS_WORK = 40 * SECOND  # At most, for a pass with more particles.
-# How far the particles' total may lie from the direct one: in standard errors, and nats besides.
-MOST_GAP = 4
-HARMLESS_GAP = 0.02
+MENDING_WORK = 20 * SECOND  # At most, for running totals that are integrated directly.
+AGREEMENT = 2  # Standard errors, within which such a total confirms the particles'.
+MENDING_MARGIN = 4  # How far below the target to take those.
 MOST_UNDEFINED = 0.01  # Share of the particles.
 
 
@@ -144,14 +145,19 @@ def _by_particles(problem: "Problem", steps: Steps, job: Job) -> Prequential:
     errors = np.zeros(steps.count)
     if not (doubts or direct.doubts) and direct.mcse < island_error(total):
         errors = direct.mcse * run.correct(direct.log_evidence)
+    mended, more_doubts = mend(run, steps, job)
+    doubts += more_doubts
+    errors = np.where(np.isnan(mended[1:]), errors, mended[1:])
     # Fresh draws use the prior's density, and so carry the error of its estimated mass.
     errors = np.hypot(np.hypot(errors, island_error(run.log_evidence[:, 1:])), problem.mass.mcse)
     terms = np.diff(run.log_evidence)
     with np.errstate(all="ignore"):
-        expected_mcse = island_error(run.expected)
+        # Particles that gave a wrong total give no expectation that can be trusted.
+        expected_mcse = np.where(np.isnan(mended[:-1]), island_error(run.expected), np.inf)
+    own = np.nan_to_num(mended)
     return Prequential(
         log_predictive=terms[0],
-        term_mcse=island_error(terms),
+        term_mcse=np.hypot(island_error(terms), np.hypot(own[1:], own[:-1])),
         cumulative_mcse=errors,
         expected_log_likelihood=run.expected[0],
         expected_mcse=expected_mcse,
@@ -166,6 +172,38 @@ def _by_particles(problem: "Problem", steps: Steps, job: Job) -> Prequential:
             "direct_log_evidence": float(direct.log_evidence),
         },
     )
+
+
+def mend(run: Pass, steps: Steps, job: Job) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Integrate directly next to each surprise, and go on outwards while the particles were wrong.
+
+    Gives the errors of the totals that were replaced, with NaN for the others, and any doubt.
+    """
+    errors = np.full(steps.count + 1, np.nan)
+    pending = set(run.surprises)
+    seen = {0, steps.count}
+    spent = 0.0
+    while pending := pending - seen:
+        seen.add(step := min(pending))
+        target = steps.target_at(step)
+        own = replace(job, target=target, target_error=job.target_error / MENDING_MARGIN)
+        direct = None
+        with budget_in_force(job.effort) as budget, contextlib.suppress(EvidenceError):
+            before = budget.spent
+            direct = plans.estimate(own) if spent < job.effort * MENDING_WORK else None
+        spent += budget.spent - before
+        if not direct or direct.doubts:
+            return errors, (
+                f"The running totals near observation {step} could not be confirmed, and the "
+                "particles lost track there. Raise `effort`, or use priors that are less vague.",
+            )
+        views = run.log_evidence[:, step]
+        error = math.hypot(direct.mcse, island_error(views))
+        if abs(views[0] - direct.log_evidence) > AGREEMENT * error + HARMLESS_GAP:
+            views[:] = direct.log_evidence
+            errors[step] = direct.mcse
+            pending |= {step - 1, step + 1}
+    return errors, ()
 
 
 def whole_job(problem: "Problem", job: Job, rate: float) -> Job:

@@ -36,6 +36,11 @@ PACE_FROM_WORK = 3 * SECOND  # nor before this work.
 FEWEST_SURVIVORS = 8  # Effective particles that must allow a step.
 MOST_KEPT = 0.9  # Of the survivors' effective size, so that every part of a step makes progress.
 MAX_BACKOFF = 5  # Doublings of the wait for fresh draws, after they have failed.
+# How far a running total may lie from a direct one: in standard errors, nats besides, and at most.
+MOST_GAP = 4
+HARMLESS_GAP = 0.02
+LARGE_GAP = 0.3
+VAGUE = 0.03  # A prior of which a smaller share survives the first step.
 # Inner integrals can be rough, since the weights of fresh draws correct them.
 RENEWAL_ERROR = 0.3
 
@@ -51,6 +56,9 @@ class Pass:
         Views of it after 0 to n steps.
     expected, means : ndarray, list of ndarray
         Views of the posterior means of each step's log likelihood, and of what is watched.
+    surprises : set of int
+        The steps next to which a fresh estimate showed the running total to be far out, and
+        the first if the prior is vague.
     work : float
         Rough nanoseconds spent.
     """
@@ -67,6 +75,7 @@ class Pass:
         self.means = [np.zeros((N_ISLANDS + 1, each.step.size)) for each in steps.watched]
         self.work = self.undefined_share = 0.0
         self.n_redraws = self.n_moves = 0
+        self.surprises: set[int] = set()
         self._mover = Mover(target.discrete[target.coordinates], job.rng)
         self._fraction = self._anchor = 0.0
         self._spent = [(0, 0.0)]
@@ -89,7 +98,11 @@ class Pass:
         """
         position = self._step + self._fraction
         shares = np.interp(np.arange(self.steps.count + 1), [self._anchor, position], [0, 1])
-        self.log_evidence += np.outer(log_evidence - evidence_of(self.population), shares)
+        gap = log_evidence - evidence_of(self.population)
+        if abs(gap[0]) > min(MOST_GAP * island_error(gap) + HARMLESS_GAP, LARGE_GAP):
+            ends = {int(self._anchor), int(self._anchor) + 1, self._step - 1, self._step}
+            self.surprises |= {step for step in ends if 0 < step < self.steps.count}
+        self.log_evidence += np.outer(gap, shares)
         self._anchor = position
         return shares[1:]
 
@@ -165,6 +178,8 @@ class Pass:
         before = self.population
         surviving = effective_size(np.where(np.isfinite(gain), before.log_weights, -np.inf))
         self._n_within_step += 1
+        if not self._step and effective_size(before.log_weights + gain) < VAGUE * len(before):
+            self.surprises.add(1)
         if surviving < FEWEST_SURVIVORS or self._n_within_step > MAX_RENEWALS:
             return self._start_over()
         floor = min(self._floor * min(1, surviving / before.ess), MOST_KEPT * surviving)

@@ -406,3 +406,47 @@ def test_saving_and_printing(tmp_path):
     assert "flat (step = 0)" in text and "gain ~ Normal(mu=0, sigma=1)" in text and "Dickey" in text
     assert "flat (step = 0)" in be.report(table.bayes_factor("flat", "complement"), "text")
     assert "flat" in str(table.drop("unconstrained"))
+
+
+def two_rates(shape):
+    with pm.Model() as model:
+        rates = pm.Gamma("rates", shape, shape, shape=2)
+        pm.Poisson("y", 3 * rates, observed=[12, 15])
+    return model
+
+
+def test_an_order_between_values_that_are_often_minute():
+    table = be.hypotheses(two_rates(0.05), {"rise": "rates[0] < rates[1]"}, **QUIET)
+    truth = np.log(2 * stats.beta.cdf(0.5, 12.05, 15.05))
+    assert table.bayes_factor("rise", "unconstrained").log_bf == pytest.approx(truth, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda model: be.hypotheses(model, {"rise": "rates[0] < rates[1]"}, **QUIET),
+        lambda model: be.restricted(model, lambda p: p["rates"][:, 0] < p["rates"][:, 1], **QUIET),
+    ],
+)
+def test_an_order_between_values_that_underflow_is_refused(ask):
+    with pytest.raises(be.EvidenceError, match="round to the same number"):
+        ask(two_rates(0.001))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-13])
+def test_a_spike_is_told_from_its_slab_in_any_unit(unit):
+    with pm.Model() as model:
+        effect = pm.Deterministic("effect", pm.Bernoulli("on", 0.5) * pm.Normal("size", 0, unit))
+        pm.Normal("y", effect, unit, observed=2.0 * unit)
+    null, slab = stats.norm.pdf(2, 0, [1, 2**0.5])
+    found = be.hypotheses(model, {"none": "effect = 0"}, **QUIET)
+    truth = np.log(2 * null / (null + slab))
+    assert found.bayes_factor("none", "unconstrained").log_bf == pytest.approx(truth, abs=0.025)
+
+
+def test_a_region_of_many_discrete_values_that_only_counting_finds():
+    with pm.Model() as model:
+        present = pm.Bernoulli("present", pm.Uniform("share"), shape=40)
+        pm.Normal("y", 0.1 * present, 1, observed=np.zeros(40))
+    found = be.restricted(model, lambda p: p["present"].sum(axis=1) == 0, **QUIET)
+    assert found.log_prior_probability == pytest.approx(-np.log(41), abs=0.04)

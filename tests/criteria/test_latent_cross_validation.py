@@ -103,3 +103,17 @@ def test_a_random_walk_of_log_rates(options, by_hand):
     assert "field" in found.method
     assert abs(found.elpd - expected.sum()) < 3.5 * found.mcse < 0.4
     np.testing.assert_allclose(found.pointwise, expected, atol=0.1)
+
+
+def test_the_errors_of_like_rows_do_not_add_up():
+    """By symmetry, each row of a new group has a chance of one half."""
+    rng = np.random.default_rng(1)
+    group = np.repeat(np.arange(40), 30)
+    y = rng.logistic(rng.normal(0, 2.5, 40)[group]) > 0
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pm.HalfNormal("scale", 3), shape=40)
+        pm.Bernoulli("y", logit_p=effects[group], observed=y)
+    found = be.criteria.cross_validate(
+        model, "logo", groups=group, random_seed=0, progressbar=False
+    )
+    assert found.elpd == pytest.approx(-y.size * np.log(2), abs=0.003)

@@ -306,3 +306,15 @@ def test_an_infinite_gap_is_not_reported_as_a_number():
     table = stats.norm.logpdf(Y[:20, None], 0, grid.T)
     truth = mixability_gap(table, prior_probs=stats.norm.pdf(grid[:, 0]), n_unscored=3)
     assert mixability_gap(result, n_unscored=3) == pytest.approx(truth, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::bayesevidence.EvidenceWarning")
+@pytest.mark.parametrize("seed", [2, 3])
+def test_totals_are_mended_where_particles_stay_at_an_old_level(seed):
+    y = np.random.default_rng(2).normal(np.repeat([0, 8], [25, 40]))
+    with pm.Model() as model:
+        pm.StudentT("y", nu=4, mu=pm.Normal("level", 0, 10), sigma=1, observed=y)
+    grid = np.arange(-50, 50, 0.01)[:, None]
+    logs = stats.norm.logpdf(grid, 0, 10) + stats.t.logpdf(y - grid, 4).cumsum(1)
+    found = be.sequential.prequential(model, random_seed=seed, progressbar=False)
+    assert found.cumulative == pytest.approx(special.logsumexp(logs, 0, b=0.01), abs=0.05)

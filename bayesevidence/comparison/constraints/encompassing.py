@@ -66,6 +66,10 @@ class Encompassing(ABC):
     def can_tie(self, contrast: Contrast) -> bool:
         """Whether it is zero with a positive probability. Raises if it has no prior at all."""
 
+    def unit(self, contrast: Contrast, can_tie: bool) -> float:
+        """A size of the contrast, beside which its rounding error is judged."""
+        return 1.0
+
     @abstractmethod
     def given(self, equalities: Sequence[Contrast], others: Sequence[Contrast]) -> Conditioned:
         """The model where the `equalities` are zero, for questions about the `others`."""

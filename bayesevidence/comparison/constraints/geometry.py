@@ -1,6 +1,6 @@
 """Where linear conditions hold: whether anywhere, and which points of a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from bayesevidence.graph import Expr, Program
 from bayesevidence.graph.expr import Bounds
 from bayesevidence.sampling.region import Region
 
+# In a condition's own unit.
 TIED = 1e-12  # A contrast of discrete values that is so small is zero.
 SLIVER = 1e-14  # Rounding can leave so thin a gap between hypotheses that meet.
 LEAST_MARGIN = 1e-9  # Of the largest constant.
@@ -68,14 +69,21 @@ def _is_feasible(conditions: Conditions, ranges: dict[str, Bounds]) -> bool:
 
 
 def classified(model: Encompassing, conditions: Conditions) -> list[Condition]:
-    """The conditions, each marked with whether it can tie."""
-    return [replace(each, can_tie=model.can_tie(each.contrast)) for each in conditions]
+    """The conditions, each marked with whether it can tie, and with its unit."""
+    marked = (replace(each, can_tie=model.can_tie(each.contrast)) for each in conditions)
+    return [replace(each, unit=model.unit(each.contrast, each.can_tie)) for each in marked]
+
+
+def _rounded_ties(program: Program, conditions: Conditions) -> Callable[[np.ndarray], np.ndarray]:
+    """Marks the points at which a continuous contrast is exactly zero."""
+    continuous = np.array([not each.can_tie for each in conditions])
+    return lambda points: ((program(points)[0] == 0) & continuous).any(1)
 
 
 def _failures(values: np.ndarray, conditions: Conditions) -> tuple[np.ndarray, np.ndarray]:
     """Whether each condition holds at each point, and by how much it fails (or, if < 0, holds)."""
     relations = np.array([each.relation for each in conditions])
-    tied = np.abs(values) <= TIED * np.array([each.can_tie for each in conditions])
+    tied = np.abs(values) <= TIED * np.array([each.can_tie * each.unit for each in conditions])
     holds = np.where(tied, relations != ">", (values > 0) & (relations != "="))
     return holds, np.where(relations == "=", np.abs(values), -values)
 
@@ -88,13 +96,14 @@ def where_all_hold(values: Expr, conditions: Conditions) -> Region:
         holds, failures = _failures(program(points)[0], conditions)
         return holds.all(1), failures.clip(0).sum(1, keepdims=True)
 
-    return Region(values.sources, test)
+    return Region(values.sources, test, rounded_ties=_rounded_ties(program, conditions))
 
 
 def where_none_holds(values: Expr, hypotheses: Sequence[Conditions], model: Encompassing) -> Region:
     """The complement of some hypotheses, with a piece for each condition that can fail in it."""
     conditions = [each for hypothesis in hypotheses for each in hypothesis]
     continuous = np.array([not each.can_tie for each in conditions])
+    slivers = SLIVER * np.array([each.unit for each in conditions])
     starts = np.cumsum([0, *map(len, hypotheses[:-1])])
     polyhedra = Polyhedra(model, conditions)
     exits = [
@@ -107,10 +116,10 @@ def where_none_holds(values: Expr, hypotheses: Sequence[Conditions], model: Enco
 
     def test(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         holds, failures = _failures(program(points)[0], conditions)
-        holds |= continuous & (failures < SLIVER)
+        holds |= continuous & (failures < slivers)
         depths = np.where(holds, np.abs(failures), 0.0)
         outside = ~np.logical_and.reduceat(holds, starts, axis=1).any(1)
         to_leave = np.minimum.reduceat(depths, starts, axis=1).sum(1)
         return outside, np.stack([to_leave + depths[:, each].min(1) for each in pieces], 1)
 
-    return Region(values.sources, test, len(pieces))
+    return Region(values.sources, test, len(pieces), _rounded_ties(program, conditions))

@@ -36,8 +36,8 @@ from bayesevidence.wording import listed
 if TYPE_CHECKING:
     from bayesevidence.models.problem import Problem
 
+LOW_SHARE = 0.002
 N_DRAWS = 1000  # From the prior, to see whether a contrast is ever exactly zero.
-STEPS = ("switch", "maximum", "minimum", "gt", "ge", "sign", "to_int")
 DEPTHS = 7, 11  # Below a log scale's initial value, between which the density should fall.
 LEAST_FALL = 1e-3  # Nats.
 DOUBTFUL_EFFORT = 0.02  # The share of the budget for an integral that is probably infinite.
@@ -99,7 +99,9 @@ class EncompassingModel(Encompassing):
     def relations(self, elements: Sequence[Element]) -> list[Contrast]:
         """Only those of smooth functions, since draws could miss a rare state or branch."""
         alone = {each: Contrast({each: 1.0}) for each in sorted(elements)}
-        smooth = [each for each in alone if not self._jumps(self.values([alone[each]]))]
+        smooth = [
+            each for each in alone if not self.problem.target.jumps(self.values([alone[each]]))
+        ]
         if not smooth:
             return []
         target = self.problem.target
@@ -115,18 +117,22 @@ class EncompassingModel(Encompassing):
     def _discrete(self) -> int:
         return ex.sources_of(each.input for each in self.problem.target.variables if each.support)
 
-    def _jumps(self, value: Expr) -> bool:
-        has_steps = any(each.op in STEPS for each in ex.in_order([value]))
-        return has_steps or bool(value.sources & self._discrete)
-
     def can_tie(self, contrast: Contrast) -> bool:
         """A count can, and so can a spike that an indicator or a threshold makes."""
         value = self.values([contrast])
         if not value.sources & ~self._discrete:
             return True
-        if not self._jumps(value):
+        if not self.problem.target.jumps(value):
             return False
         return bool((evaluate(value, self.problem.target.guess(N_DRAWS, self.rng)) == 0).any())
+
+    def unit(self, contrast: Contrast, can_tie: bool) -> float:
+        """Under a vague prior, much of a continuous contrast's mass can be minute."""
+        draws = self.problem.target.guess(N_DRAWS, np.random.default_rng(0))
+        sizes = np.abs(evaluate(self.values([contrast]), draws))
+        share = 1 / 2 if can_tie else LOW_SHARE
+        nonzero = sizes[(sizes > 0) & np.isfinite(sizes)]
+        return min(float(np.quantile(nonzero, share)) / share, 1.0) if nonzero.size else 1.0
 
     def given(self, equalities: Sequence[Contrast], others: Sequence[Contrast]) -> Conditioned:
         """A scale of zero has no unconstrained coordinate, so it is fixed as by `pm.do`."""

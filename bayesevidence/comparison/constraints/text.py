@@ -83,6 +83,7 @@ class Condition:
     contrast: Contrast
     relation: str
     can_tie: bool = False
+    unit: float = 1.0
 
     @property
     def is_strict(self) -> bool:
@@ -97,7 +98,7 @@ class Condition:
     def opposites(self) -> list["Condition"]:
         """The ways in which it can fail."""
         relation = ">=" if self.relation == ">" else ">"
-        below = Condition(self.contrast.times(-1), relation, self.can_tie)
+        below = Condition(self.contrast.times(-1), relation, self.can_tie, self.unit)
         return [below, replace(self, relation=">")] if self.relation == "=" else [below]
 
 
