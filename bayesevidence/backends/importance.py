@@ -97,7 +97,7 @@ def from_a_peak(job: "Job", chance: float) -> float:
 
 
 def last_margin(job: "Job") -> float:
-    """Two errors cost least if their squares are as the roots of variance × work (Neyman 1934)."""
+    """Two errors cost least if their squares are as the roots of variance × work."""
     integrand = job.integrand
     if integrand.sampled and not integrand.is_substituted:
         inner_share = math.sqrt(integrand.draw_work / integrand.work / VARIANCE_RATIO)

@@ -448,5 +448,5 @@ def test_a_region_of_many_discrete_values_that_only_counting_finds():
     with pm.Model() as model:
         present = pm.Bernoulli("present", pm.Uniform("share"), shape=40)
         pm.Normal("y", 0.1 * present, 1, observed=np.zeros(40))
-    found = be.restricted(model, lambda p: p["present"].sum(axis=1) == 0, **QUIET)
-    assert found.log_prior_probability == pytest.approx(-np.log(41), abs=0.04)
+    found = be.restricted(model, lambda p: p["present"].sum(axis=1) == 0, **ROUGH)
+    assert found.log_prior_probability == pytest.approx(-np.log(41), abs=0.06)

@@ -113,7 +113,5 @@ def test_the_errors_of_like_rows_do_not_add_up():
     with pm.Model() as model:
         effects = pm.Normal("effects", 0, pm.HalfNormal("scale", 3), shape=40)
         pm.Bernoulli("y", logit_p=effects[group], observed=y)
-    found = be.criteria.cross_validate(
-        model, "logo", groups=group, random_seed=0, progressbar=False
-    )
+    found = cross_validate(model, "logo", groups=group, random_seed=0, progressbar=False)
     assert found.elpd == pytest.approx(-y.size * np.log(2), abs=0.003)
