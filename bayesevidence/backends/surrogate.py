@@ -189,8 +189,11 @@ class SurrogateFit:
             drawn = importance.pilot(self.cheap, self.proposal, n)
         return drawn
 
-    def learn(self) -> None:
-        """Evaluate more points for as long as that costs less than the checks that it saves."""
+    def learn(self) -> Checks:
+        """Evaluate more points for as long as that costs less than the checks that it saves.
+
+        If the last of them are many, they serve better as the first checks than in another fit.
+        """
         most = min(
             self.job.affordable(LEARNING_SECONDS),
             POINTS_PER_TERM * MAX_TERMS,
@@ -203,8 +206,9 @@ class SurrogateFit:
             n_poor += drawn.efficiency < EFFICIENT / 2
             if n_poor > MAX_POOR:
                 raise UnsuitableError("No ellipse is a good proposal for the density.")
-            sample, shortfalls = checked(self.job, drawn, self.n_points // 2)
-            self.samples.append(sample)
+            checks = Checks(self.job)
+            self.samples.append(checks.add(drawn, self.n_points // 2))
+            shortfalls = checks.shortfalls
             self._reshape(self.samples)
             n_needed = (2 * shortfalls.std() / self.job.target_error) ** 2
             if n_needed < LEARNING_RATIO * self.n_points or self.n_points > most:
@@ -214,7 +218,11 @@ class SurrogateFit:
             and abs(shortfalls.mean()) < MAX_SHORTFALL
         ):
             raise UnsuitableError("No polynomial is a good surrogate for the density.")
+        if len(checks) > MIN_CHECKS and n_needed < LEARNING_RATIO * self.n_points:
+            self.samples.pop()
+            return checks
         self._refit()
+        return Checks(self.job)
 
 
 def repays(integrand: Integrand) -> bool:
@@ -230,12 +238,11 @@ def run(job: "Job") -> Iterator[Estimate | None]:
     fit = SurrogateFit(job)
     first = min(OVERSAMPLING * fit.n_points, job.affordable(CHECKING_SECONDS))
     for n_checks in (first, job.affordable(math.inf)):
-        fit.learn()
+        checks = fit.learn()
         sampler = importance.sampled_for(fit.cheap, fit.proposal, SECONDS)
         drawn = sampler.sample
         allowed = job.target_error / importance.last_margin(job)
         wanted = math.sqrt(max(allowed**2 - sampler.log_integral()[1] ** 2, allowed**2 / 2))
-        checks = Checks(job)
         sample = checks.add(drawn, MIN_CHECKS)
         while checks.error > wanted and len(checks) * (checks.error / wanted) ** 2 <= n_checks:
             growth = min((checks.error / wanted) ** 2 - 1, MOST_GROWTH)
