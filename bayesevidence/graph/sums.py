@@ -127,7 +127,7 @@ def split(part: Addends) -> list[Addends] | None:
     args = expr.args
     if op in ("add", "sub"):
         return [part.into(args[0]), part.into(args[1], 1.0 if op == "add" else -1.0)]
-    if op in ("neg", "broadcast", "check"):
+    if op in ("neg", "broadcast", "check") or (op == "to_float" and args[0].is_sum):
         return [part.into(args[0], -1.0 if op == "neg" else 1.0)]
     if op == "mul" and not args[1].sources and args[1].bounds.finite:
         return [part.into(args[0], part.values(args[1]))]

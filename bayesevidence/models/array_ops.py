@@ -22,7 +22,7 @@ from bayesevidence.models.scalar_ops import as_kind
 
 REDUCTIONS = {"Add": "sum", "Mul": "prod", "AND": "all", "OR": "any", "Maximum": "max"}
 REDUCTIONS |= {"Minimum": "min", "ScalarMaximum": "max", "ScalarMinimum": "min"}
-MAX_CHOICES = 64  # A parameter that indexes a longer axis is looked up point by point.
+MAX_CHOICES = 64  # Among more that vary, an index is looked up point by point.
 
 
 def performed(node: Apply, *args: Any) -> np.ndarray:
@@ -48,7 +48,7 @@ def looked_up(node: Apply, x: Expr, *rest: Expr) -> Expr | None:
     """Indexing by a discrete parameter, as a choice among the rows that it can pick."""
     index, *others = (arg for arg in rest if arg.sources)
     if others or index.dtype.kind != "i":
-        return None
+        return from_table(node, x, *rest)
 
     def pick(source: np.ndarray, value: Any) -> np.ndarray:
         value = np.broadcast_to(value, index.shape)
@@ -63,7 +63,7 @@ def looked_up(node: Apply, x: Expr, *rest: Expr) -> Expr | None:
     if length == 1:
         return result
     if length > MAX_CHOICES:
-        return None
+        return from_table(node, x, *rest)
     # Which element of the index decides each element of the result.
     shape = (*x.shape[:axis], index.size, *x.shape[axis + 1 :])
     labels = np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)
@@ -71,6 +71,29 @@ def looked_up(node: Apply, x: Expr, *rest: Expr) -> Expr | None:
     choice = apply("switch", apply("gt", 0, choice), choice + length, choice)
     for row in range(1, length):
         result = apply("switch", apply("eq", choice, row), ex.take(x, pick(places, row)), result)
+    return result
+
+
+def from_table(node: Apply, x: Expr, *indices: Expr) -> Expr | None:
+    """With an index for every axis, as in a transition matrix. Each element reads only its own."""
+    if len(indices) != x.ndim or any(each.dtype.kind != "i" for each in indices):
+        return None
+    shape = np.broadcast_shapes(*(each.shape for each in indices))
+    zeros = (np.zeros(each.shape, int) for each in indices)
+    if performed(node, ex.positions(x.shape), *zeros).shape != shape:
+        return None
+    place = ex.constant(0)
+    for index, length in zip(indices, x.shape, strict=True):
+        place = place * length + apply("switch", apply("gt", 0, index), index + length, index)
+    if not x.sources:
+        table = x.data.ravel()
+        call = ex.Call(lambda at: table.take(at, mode="clip"), core=(0, 0), work=2 * place.size)
+        return Expr("call", [place], shape, x.dtype, call, x.bounds)
+    if x.size > MAX_CHOICES:
+        return None
+    result = ex.take(x, np.zeros(shape, int))
+    for each in range(1, x.size):
+        result = apply("switch", apply("eq", place, each), ex.take(x, np.array(each)), result)
     return result
 
 

@@ -306,3 +306,34 @@ def test_a_change_point_among_timestamps_does_not_overflow(check):
     before = y.cumsum() - y
     splits = segment(before, hours) + segment(y.sum() - before, 6000 - hours)
     check(model, special.logsumexp(splits, b=1 / 6000) - special.gammaln(y + 1).sum())
+
+
+@pytest.mark.parametrize("spelling", ["table", "free table", "spins"])
+def test_a_chain_that_is_written_as_one_potential(spelling, check):
+    y = np.random.default_rng(0).normal(np.repeat([0, 1, 0], 10), 0.7)
+    links = np.array([[0.7, -0.7], [-0.7, 0.7]])
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", 0.5, shape=30)
+        if spelling == "spins":
+            energy = 0.7 * ((2 * z[1:] - 1) * (2 * z[:-1] - 1)).sum()
+        else:
+            shift = pm.Normal("shift", 0, 1e-3) if spelling == "free table" else 0
+            energy = (pt.as_tensor(links) + shift)[z[:-1], z[1:]].sum()
+        pm.Potential("links", energy)
+        pm.Normal("y", z, 0.7, observed=y)
+    forward = stats.norm.pdf(y[0], [0, 1], 0.7) / 2
+    for value in y[1:]:
+        forward = forward @ special.softmax(links, 1) * stats.norm.pdf(value, [0, 1], 0.7)
+    found = check(model, np.log(forward.sum()), potentials={"links": "prior"})
+    assert "passing messages" in found.description
+
+
+def test_a_change_point_with_a_long_categorical_prior(check):
+    places = np.arange(3000)
+    y = np.random.default_rng(0).normal(0.3 * (places >= 1000))
+    chances = (1 + places) / (1 + places).sum()
+    with pm.Model() as model:
+        pm.Normal("y", 0.3 * (places >= pm.Categorical("change", chances)), 1, observed=y)
+    before, after = stats.norm.logpdf(y, [[0], [0.3]])
+    splits = before.cumsum() - before + after[::-1].cumsum()[::-1]
+    check(model, special.logsumexp(splits, b=chances))
