@@ -1,6 +1,7 @@
 """Enumeration: sum over every combination of a few discrete coordinates, m(θ) = Σ_k p(θ, k)."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -11,9 +12,10 @@ from scipy import special
 
 from bayesevidence.budget import spend
 from bayesevidence.elimination.base import Elimination
-from bayesevidence.graph import Program
+from bayesevidence.graph import Expr, Program
+from bayesevidence.graph.sums import addends, weighted_sum
 from bayesevidence.numerics.logs import log_sum_exp
-from bayesevidence.target import Target
+from bayesevidence.target import Target, Variable
 from bayesevidence.wording import counted, listed
 
 MAX_STATES = 2**16
@@ -25,8 +27,9 @@ MAX_FIRST_STATES = 1000  # To either side of their median.
 LEAST_MARGIN = 4  # States beyond that range.
 MAX_SCOUTS = 48
 FARTHEST_SCOUT = 1e9  # Further out, differences of log-gamma functions are lost in rounding.
-MULTIMODAL = ("Mixture", "CustomDist")
-N_SCANNED = 400  # States to either side, at which such a prior is evaluated.
+RUGGED = ("Mixture", "CustomDist", "Potential", "StudentT", "Cauchy")
+N_SCANNED = 400  # States to either side: so many in a row, and as many further and further apart.
+MAX_SCANNED = 2**21
 RISING = 0.1  # Nats from one state to the next, which shows a second peak however low they are.
 MAX_SLICES = 32
 SPILLING = 8  # How much dearer a sum is for going on in the tails.
@@ -35,18 +38,35 @@ TAILS_CHECK = "the tail of each sum"
 Tables = Callable[[np.ndarray, "States"], Iterator[np.ndarray]]
 
 
-def prior_peaks(target: Target, columns: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """States at the local maxima of a prior that may have several, however rare its draws there."""
-    steps = np.unique(np.geomspace(1, FARTHEST_SCOUT, N_SCANNED).round())
+def rugged_terms(target: Target, x: Variable) -> list[Expr]:
+    """Those that may have a peak far from the draws of a count, with nothing rising on the way."""
+    rows = [
+        each.log_likelihood
+        for each in target.observations
+        if each.family in RUGGED and each.log_likelihood.sources & x.input.sources
+    ]
+    if x.input.size == 1:
+        rows = [weighted_sum([addends(each)]) for each in rows]
+    terms = [x.log_prior] * (x.family in RUGGED) + rows
+    return [each for each in terms if max(each.size, x.input.size) * N_SCANNED < MAX_SCANNED]
+
+
+def remote_peaks(target: Target, columns: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """States at the local maxima of those terms, however rare the prior's draws are there."""
+    steps = np.union1d(np.geomspace(1, FARTHEST_SCOUT, N_SCANNED).round(), range(1, N_SCANNED))
     found = [np.zeros((0, middle.size))]
-    for x in (each for each in target.variables if each.family in MULTIMODAL):
-        for column in np.flatnonzero(np.isin(columns[0], x.coordinates)):
+    for x in target.variables:
+        own = np.flatnonzero(np.isin(columns[0], x.coordinates))
+        for column, term in itertools.product(own, rugged_terms(target, x) if own.size else []):
             line = middle[column] + np.r_[-steps[::-1], 0, steps]
+            least, greatest = target.support[columns[0, column]]
+            line = line[(line >= least) & (line <= greatest)]
             values = np.broadcast_to(line[:, None], (1, line.size, x.input.size))
-            (heights,) = Program([x.log_prior], x.coordinates)(target.start[None], values)
+            (heights,) = Program([term], x.coordinates)(target.start[None], values)
             heights = heights.reshape(line.size, -1)
-            is_peak = (heights[1:-1] > np.maximum(heights[:-2], heights[2:])).any(1)
-            peaks = line[1:-1][is_peak][:MAX_SCOUTS, None]
+            is_peak = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
+            tops = np.where(is_peak, heights[1:-1], -np.inf).max(1)
+            peaks = line[1:-1][np.argsort(-tops)[: min(is_peak.any(1).sum(), MAX_SCOUTS)], None]
             found.append(np.where(np.arange(middle.size) == column, peaks, middle))
     return np.vstack(found)
 
@@ -56,7 +76,7 @@ class States:
 
     `columns` is groups by coordinates; the groups share their states. An unbounded count is
     first cut off well past its prior's draws, and `sums` goes on wherever that leaves mass out.
-    Remote draws and peaks of the prior are kept as `scouts`, the last of the states.
+    Remote draws from the prior, and remote peaks, are kept as `scouts`, the last of the states.
     Each group stands for `counts` identical ones.
     """
 
@@ -76,7 +96,7 @@ class States:
             near = np.stack([seen.min(0), seen.max(0)]).clip(middle - reach, middle + reach).round()
             self.ends = np.where(np.isfinite(self.limits), self.limits, self._padded(near, 0.25))
             far = np.unique(self._beyond(seen[np.abs(seen).max(1) < FARTHEST_SCOUT]), axis=0)
-            peaks = self._beyond(prior_peaks(target, columns, middle))
+            peaks = self._beyond(remote_peaks(target, columns, middle))
             self.scouts = np.unique(np.vstack([far[:: 1 + len(far) // MAX_SCOUTS], peaks]), axis=0)
 
     def _padded(self, ends: np.ndarray, fraction: float) -> np.ndarray:

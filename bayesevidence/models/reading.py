@@ -24,6 +24,7 @@ from bayesevidence.quiet import quiet
 from bayesevidence.target import Observation, Target, Variable
 
 JITTER = 1.5  # The spread about the initial point of values that cannot be drawn.
+LOG_JITTERS = (-1, 4)
 OVERFLOWED = 1e100  # A draw so large is of no use as a starting point.
 N_MASS_POINTS = 2  # At which a user's own likelihood is integrated.
 CHECK_INPUTS = (
@@ -326,16 +327,19 @@ class Reading:
         """As `guess`, for a few coordinates, at a cost that does not depend on the others."""
         rng = np.random.default_rng(0)
         program = Program([only(self._simulator[0].outputs[0], coordinates)])
-        jittered = self._jittered(n, rng, coordinates)
+        # A prior that cannot be simulated may be of any width.
+        jittered = self._jittered(n, rng, coordinates, 10 ** rng.uniform(*LOG_JITTERS, (n, 1)))
         draws = self._forward(program, np.broadcast_to(self.start, (n, self.start.size)), rng)
-        usable = (abs(draws) < OVERFLOWED) & (np.ptp(np.nan_to_num(draws), axis=0) > 0)
-        return np.where(usable, draws, jittered)
+        is_simulated = np.ptp(np.nan_to_num(draws), axis=0) > 0
+        # A draw that overflows or fails says nothing, so the initial value stands in for it.
+        draws = np.where(abs(draws) < OVERFLOWED, draws, self.start[coordinates])
+        return np.where(is_simulated, draws, jittered)
 
     def _jittered(
-        self, n: int, rng: np.random.Generator, columns: np.ndarray | slice = slice(None)
+        self, n: int, rng: np.random.Generator, columns: Any = slice(None), spread: Any = JITTER
     ) -> np.ndarray:
         start = self.start[columns]
-        jittered = rng.normal(start, JITTER, (n, start.size))
+        jittered = rng.normal(start, spread, (n, start.size))
         whole = np.clip(np.round(jittered), *self.target.support[columns].T)
         return np.where(self.target.discrete[columns], whole, jittered)
 

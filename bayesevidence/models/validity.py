@@ -17,20 +17,21 @@ N_DRAWS = (16, 4000)  # The fewest and the most, within the work and the values 
 WORK = SECOND / 100
 MAX_DRAWN = 2**20
 FARTHEST = 15  # On a transformed scale. Beyond it, rounding breaks conditions that hold exactly.
-PARTIAL = ("log", "log1p", "sqrt", "pow")  # These give NaN for some numbers.
-ROUNDING = 1e-7  # Of a matrix's largest entry.
+PARTIAL = ("log", "log1p", "sqrt", "pow")  # Like many special functions, these can give NaN.
+ROUNDING = 1e-7  # Of each diagonal entry of a matrix.
 
 
 def is_nearly_definite(matrices: np.ndarray) -> np.ndarray:
     """One or zero for each. A kernel that is only singular to rounding is not the prior's fault."""
-    sizes = np.abs(matrices).max((-2, -1), keepdims=True)
-    factors = linalg.cholesky(matrices + ROUNDING * sizes * np.eye(matrices.shape[-1]))
-    return (np.isfinite(factors[..., 0, 0]) | ~np.isfinite(sizes[..., 0, 0])).astype(float)
+    factors = linalg.cholesky(matrices * (1 + ROUNDING * np.eye(matrices.shape[-1])))
+    has_overflowed = ~np.isfinite(matrices).all((-2, -1))
+    return (np.isfinite(factors[..., 0, 0]) | has_overflowed).astype(float)
 
 
 def are_numbers(variable: Variable) -> list[Expr]:
     """For each step from its parents that could give NaN, that it does not."""
-    steps = (each for each in in_order([variable.log_prior]) if each.op in PARTIAL)
+    nodes = in_order([variable.log_prior])
+    steps = (x for x in nodes if x.op in PARTIAL or (x.op == "call" and x.data.is_elementwise))
     return [
         reduce("all", apply("eq", each, each), tuple(range(each.ndim)))
         for each in steps

@@ -23,6 +23,7 @@ LARGE_EXPONENT = 150.0  # Beyond it, a few powers of the exponential overflow.
 DILATIONS = np.linspace(0, 0.2, 9)  # Shares of a draw's distance from the median.
 STILL_DENSE = 3.0  # Nats below the draw.
 FEWEST_DECADES = 6  # Of distance from the median, at which no model states a bound.
+MAX_IN_TAIL = 0.01  # Of the mass, by a bound that is rough and errs high.
 BEYOND = np.geomspace(1, 100, 5)  # Multiples of that distance.
 N_DRAWS = 2000
 FEWEST_FAR = 8
@@ -80,7 +81,7 @@ def refuse_endless_tail(integrand: Integrand, sample: WeightedSample) -> None:
         in_last = weights * (decades[:, axis] > reach - 1)
         line = np.tile(sample.points[in_last.argmax()], (BEYOND.size, 1))
         line[:, axis] = middle[axis] + BEYOND * offsets[in_last.argmax(), axis]
-        if reach * in_last.sum() > MAX_LOST and not np.isfinite(integrand.raw(line)).all():
+        if reach * in_last.sum() > MAX_IN_TAIL and not np.isfinite(integrand.raw(line)).all():
             raise too_vague(integrand.target.names(integrand.coordinates[[axis]])[0], "too extreme")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,6 +74,12 @@ class Attempt:
     def succeeded(self) -> bool:
         done = self.result if not self.is_open else None
         return bool(done and not done.problems and not done.mcse > self.job.target_error)
+
+    @cached_property
+    def is_last_resort(self) -> bool:
+        """Whether it would have to find rare states by sampling, with no check on that."""
+        is_checked = self.estimator is monte_carlo.FOR_WEAK_DATA
+        return not is_checked and choice.is_risky(self.job.integrand)
 
     @property
     def setting_up(self) -> float:
@@ -202,7 +209,8 @@ def next_attempt(attempts: list[Attempt]) -> Attempt | None:
             continue
         shared = attempt.setting_up
         if attempt.latest or shared + forecast.work < remaining * (1 if in_hand else HOPELESS):
-            priorities[attempt] = shared + choice.priority(forecast), not attempt.latest
+            cost = shared + choice.priority(forecast)
+            priorities[attempt] = attempt.is_last_resort, cost, not attempt.latest
     return min(priorities, key=priorities.__getitem__, default=None)
 
 

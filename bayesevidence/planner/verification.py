@@ -27,8 +27,10 @@ N_COMPARED = 200  # Draws that give the spread of each coordinate.
 
 def with_modes(job: "Job", outer: Estimate) -> tuple["Job", Estimate]:
     """The job on which modes are best sought, and the estimate with its sample in that job's θ."""
-    exact = (each for each in job.reduced.candidates if each.exact and not each.discrete.any())
-    reduced = job.reduced.on(next(exact, Integrand(job.target)))
+    smooth = [each for each in job.reduced.candidates if not each.discrete.any()]
+    # Discrete values have no modes to seek, so any sum over them is better than none.
+    usable = [x for x in smooth if x.exact] + (smooth if job.target.discrete.any() else [])
+    reduced = job.reduced.on(next(iter(usable), Integrand(job.target)))
     if job.reduced.known_modes and job.reduced.integrand.exact:
         reduced = job.reduced
     else:
@@ -59,7 +61,7 @@ def verified(job: "Job", outer: Estimate, may_repair: bool = True) -> Estimate:
     if outer.kind == "exact" or job.integrand.is_log_concave:
         return replace(outer, checks=frozenset(checks), problems=problems)
     challenged = outer
-    if outer.method == "monte_carlo":
+    if outer.method == "monte_carlo" or job.integrand.discrete.any():
         job, challenged = with_modes(job, outer)
     integrand = job.integrand
     if unscanned := listed(sorted(integrand.unscanned | job.reduced.integrand.unscanned)):

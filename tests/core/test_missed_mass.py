@@ -194,3 +194,30 @@ def test_a_rare_state_that_raises_a_count_is_summed(check):
     k = np.arange(300)
     prior = stats.poisson.pmf(k[:, None], [3, 100]) @ [1 - 1e-5, 1e-5]
     check(model, np.log(prior @ stats.norm.pdf(80, k, 15)))
+
+
+def test_a_count_follows_data_that_a_contaminant_hides(check):
+    y = np.tile([79.0, 80, 80, 81], 4)
+    with pm.Model() as model:
+        means = pt.stack([pm.Poisson("count", 10), 0.0])
+        pm.NormalMixture("y", [0.9, 0.1], means, np.array([1, 100.0]), observed=y)
+    k = np.arange(300)
+    rows = np.log(0.9 * stats.norm.pdf(y, k[:, None]) + 0.1 * stats.norm.pdf(y, 0, 100))
+    check(model, special.logsumexp(stats.poisson.logpmf(k, 10) + rows.sum(1)))
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_prior_draws_do_not_hide_a_late_change_point(seed, check):
+    time = np.arange(200)
+    y = np.random.default_rng(3).poisson(np.where(time >= 180, 9, 3))
+    with pm.Model() as model:
+        is_after = time >= pm.Geometric("change", 0.1)
+        rates = pm.Gamma("rates", 2, 0.5, shape=2)
+        pm.Poisson("y", pt.switch(is_after, rates[1], rates[0]), observed=y)
+
+    def segment(part):
+        shape = 2 + part.sum()
+        return np.log(0.25) + special.gammaln(shape) - shape * np.log(0.5 + part.size)
+
+    splits = [segment(y[:k]) + segment(y[k:]) + stats.geom.logpmf(k, 0.1) for k in range(1, 500)]
+    check(model, special.logsumexp(splits) - special.gammaln(y + 1).sum(), 0.03, random_seed=seed)

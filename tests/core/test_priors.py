@@ -197,19 +197,20 @@ def test_known_masses_are_not_integrated():
         assert read_model(model, np.random.default_rng(0)).mass.names == ()
 
 
-def test_a_covariance_that_is_indefinite_in_part_of_its_prior(check, integrate):
+@pytest.mark.parametrize("units", [np.ones(3), np.array([2e4, 1, 1])])
+def test_a_covariance_that_is_indefinite_in_part_of_its_prior(units, check, integrate):
     y = np.array([0.5, 1, -0.3])
     with pm.Model() as model:
         shared = pm.Uniform("shared", -1, 1)
-        x = pm.MvNormal("x", np.zeros(3), np.eye(3) * (1 - shared) + shared)
-        pm.Normal("y", x, 1, observed=y)
+        covariance = (np.eye(3) * (1 - shared) + shared) * np.outer(units, units)
+        pm.Normal("y", pm.MvNormal("x", np.zeros(3), covariance), units, observed=y * units)
 
     def density(values):
         return np.array(
             [stats.multivariate_normal.logpdf(y, cov=np.eye(3) * (2 - v) + v) for v in values]
         )
 
-    check(model, integrate(density, (-0.5, 1, 50)) - np.log(1.5))
+    check(model, integrate(density, (-0.5, 1, 50)) - np.log(1.5 * units.prod()))
 
 
 def test_a_range_that_is_empty_at_one_value_of_its_parent(check):
@@ -247,9 +248,10 @@ def test_a_rounded_prior_that_pymc_takes_for_continuous_is_refused():
         be.evidence(model)
 
 
-def test_a_mean_that_is_nan_in_part_of_its_prior(check, integrate):
+@pytest.mark.parametrize("log", [pt.log, lambda x: pt.log10(x) * np.log(10)])
+def test_a_mean_that_is_nan_in_part_of_its_prior(log, check, integrate):
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("x", pt.log(pm.Normal("median", 1, 1))), 0.5, observed=0.3)
+        pm.Normal("y", pm.Normal("x", log(pm.Normal("median", 1, 1))), 0.5, observed=0.3)
 
     def density(u):
         return (
@@ -277,3 +279,19 @@ def test_a_vector_of_interpolated_values(check):
         chances = pm.Interpolated("chances", np.array([0.0, 1]), np.array([0.0, 2]), shape=3)
         pm.Bernoulli("y", chances, observed=[1, 1, 0])
     check(model, np.log(2 / 3 * 2 / 3 / 3))
+
+
+def test_a_parent_that_cannot_be_simulated_may_give_a_negative_scale(check, integrate):
+    def density(value):
+        return pm.logp(pm.Normal.dist(20, 20), value)
+
+    with pm.Model() as model:
+        scale = pm.CustomDist("scale", logp=density, initval=20.0)
+        pm.Normal("y", pm.Normal("x", 0, scale), 10, observed=25)
+
+    def joint(s):
+        return stats.truncnorm.logpdf(s, -1, np.inf, 20, 20) + stats.norm.logpdf(
+            25, 0, np.hypot(s, 10)
+        )
+
+    check(model, integrate(joint, (0, 150, 200)), 0.005)
