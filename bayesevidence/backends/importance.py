@@ -17,7 +17,7 @@ from bayesevidence.backends.base import Estimate, Estimator, Forecast
 from bayesevidence.backends.by_symmetry import counting_copies
 from bayesevidence.budget import SECOND
 from bayesevidence.modes.search import MAX_DIM
-from bayesevidence.modes.shelves import unreached
+from bayesevidence.modes.shelves import BOOST, unreached
 from bayesevidence.numerics.logs import log_sum_exp
 from bayesevidence.numerics.modes import Modes
 from bayesevidence.numerics.proposals import Mixture
@@ -59,6 +59,7 @@ FIRST_PAIRS = (16, 128)  # The fewest and the most, for each replicate.
 # Nominal seconds after which a run that is still imprecise is used to refit the proposal.
 RESTARTS = (0.1, 0.4, 2.0)
 MAX_REPAIRS = 5  # Further refits, each to mass that the proposal was found not to reach.
+MOST_AFTER_REPAIR = 0.05  # Of the mass, that may be found in all after the first.
 CAUTION = 1.4
 UNREACHED = {
     "missed-mass": "Metropolis steps lead to posterior mass that the proposal does not reach. "
@@ -259,6 +260,14 @@ def thinned(sample: WeightedSample) -> WeightedSample:
     return WeightedSample.joined([sample[order[:N_HEAVIEST]], others])
 
 
+def is_creeping(shelves: list[WeightedSample]) -> bool:
+    """Whether each repair only leads on to more, as along a curved ridge.
+
+    A look that at last finds nothing would then say little.
+    """
+    return sum(np.exp(each.log_weights).sum() for each in shelves[1:]) > BOOST * MOST_AFTER_REPAIR
+
+
 def restarted(
     job: "Job", proposal: Proposal, refitted: Callable[[WeightedSample], Proposal]
 ) -> Iterator[Estimate]:
@@ -292,7 +301,7 @@ def restarted(
             result = summary(sampler)
             missing = unreached(job, proposal, result.sample)
         assert result is not None
-        if not (missing and n_repairs_left):
+        if not (missing and n_repairs_left) or is_creeping([*shelves, missing]):
             yield replace(result, problems=result.problems | (UNREACHED if missing else {}))
             return
         if not shelves:

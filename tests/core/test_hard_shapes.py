@@ -163,3 +163,17 @@ def test_prior_draws_too_wide_to_square_are_refused_by_name(monkeypatch):
         pm.Normal("y", pm.Cauchy("x", 0, 1, shape=2), 1, observed=[0.5, 1.0])
     with pytest.raises(be.EvidenceError, match="too wide for a transport map"):
         be.evidence(model, method="transport", marginalize=False, **QUIET)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_proposal_that_creeps_along_a_ridge_gives_way(seed, check):
+    """Rosenbrock's chain, whose evidence is a product of transfer matrices."""
+    with pm.Model() as model:
+        x = pm.Uniform("x", -5, 5, shape=10)
+        pm.Potential("fit", -(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum())
+    grid = (np.arange(1500) + 0.5) / 150 - 5
+    step = np.exp(-100 * (grid[:, None] - grid**2) ** 2 - (1 - grid) ** 2) / 1500
+    masses = np.full(grid.size, 1 / 1500)
+    for _ in range(9):
+        masses = step @ masses
+    check(model, np.log(masses.sum()), 0.025, random_seed=seed, potentials={"fit": "likelihood"})
