@@ -129,6 +129,11 @@ def test_formulas_that_dropped_different_rows(bmb, data):
     ("formula", "options", "columns"),
     [
         ("y ~ rating", {}, {"rating": lambda d: d.rating.astype(str)}),
+        (
+            "y ~ rating",
+            {},
+            {"rating": lambda d: d.rating.clip(upper=4).astype(str).replace("4", "4+")},
+        ),
         ("y ~ C(rating) + S(g) + bs(x, df=4)", {}, {}),
         ("y ~ (1|g:rating)", {}, {}),
         ("y ~ (1|x)", {}, {"x": lambda d: d.x.astype(str)}),
