@@ -49,6 +49,7 @@ PROGRESS = 0.85  # A round that leaves more of the variance than this is stale.
 MAX_STALE = 1
 WEIGHED_BELOW = 6.0  # The variance at which weights begin to say where the tails are.
 N_PILOT = 512
+N_TRIAL = 128  # Draws that test a number of annealing steps.
 DEPTH = 6.0  # Nats below the median, past which a log weight's depth adds no variance.
 # Draws are annealed if their log weights vary more than this, or if less than this share of them
 # is effective and their Pareto k is too high for a finite variance.
@@ -111,13 +112,20 @@ class Sampler:
         """Take more steps, and enough to bring that variance down."""
         z = self.job.rng.standard_normal((N_PILOT, self.flow.dim))
         self.annealer = self.annealer.tuned(z)
+        budget = current_budget()
+        step_work = 0.0  # For one draw, as the last trial measured it.
         while True:
             factor = np.clip(self.variance / ANNEALED_VARIANCE, *STEP_GROWTH)
             self.n_steps = math.ceil(factor * max(self.n_steps, STEP_GROWTH[0]))
             if self.n_steps > MAX_STEPS:
                 raise UnsuitableError("Annealing from a normalising flow falls short.")
+            # A trial that can lead to no estimate would only starve the other routes.
+            if (N_TRIAL + N_PILOT) * self.n_steps * step_work > budget.remaining:
+                raise UnsuitableError("Annealing from a normalising flow needs more `effort`.")
             self.job.report(f"Annealing from the flow in {self.n_steps} steps")
-            self.pilot = self.draw(N_PILOT // 4)
+            before = budget.spent
+            self.pilot = self.draw(N_TRIAL)
+            step_work = (budget.spent - before) / (N_TRIAL * self.n_steps)
             if self.variance < STEP_GROWTH[0] * ANNEALED_VARIANCE:
                 return
 

@@ -118,6 +118,13 @@ def test_annealing_leaves_the_estimate_as_it_is(check, monkeypatch):
     assert "annealed" in check(*lasso(20), 0.03, method="flow").description
 
 
+def test_annealing_that_cannot_finish_stops_early(monkeypatch):
+    monkeypatch.setattr("bayesevidence.backends.flow.MOST_VARIANCE", 0.0)
+    monkeypatch.setattr("bayesevidence.backends.flow.ANNEALED_VARIANCE", 1e-9)
+    with pytest.raises(be.EvidenceError, match=r"Annealing .* needs more `effort`"):
+        be.evidence(lasso(20)[0], method="flow", effort=0.04, **QUIET)
+
+
 def test_unequal_modes_are_refused():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("root", 0.3, 2, shape=4) ** 2, 0.3, observed=np.full(4, 4.0))
