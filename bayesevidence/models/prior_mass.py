@@ -178,7 +178,7 @@ def prior_mass(reading: Reading, job: Job) -> PriorMass:
     if not needed and not target.penalties:
         return PriorMass(log_mass, 0.0, names)
     prior = target.over(needed)
-    checked = (with_nan_ruled_out(x) if x in unknown else x for x in prior.variables)
+    checked = (with_nan_ruled_out(x, reading.start) if x in unknown else x for x in prior.variables)
     prior = replace(prior, variables=tuple(checked), observations=())
     only_orders = all(
         variable.family in families.NORMALISED

@@ -7,7 +7,8 @@ import numpy as np
 from bayesevidence.budget import SECOND
 from bayesevidence.graph import Expr, Program, apply, sources_of
 from bayesevidence.graph.algebra import fold
-from bayesevidence.graph.expr import called, in_order, is_matrix_algebra, reduce
+from bayesevidence.graph.expr import called, constant, in_order, is_matrix_algebra, reduce
+from bayesevidence.graph.selection import substituted
 from bayesevidence.models.audit import childless
 from bayesevidence.models.reading import Reading
 from bayesevidence.numerics import linalg
@@ -28,28 +29,35 @@ def is_nearly_definite(matrices: np.ndarray) -> np.ndarray:
     return (np.isfinite(factors[..., 0, 0]) | has_overflowed).astype(float)
 
 
-def are_numbers(variable: Variable) -> list[Expr]:
-    """For each step from its parents that could give NaN, that it does not."""
+def has_no_nan(x: Expr) -> Expr:
+    return reduce("all", apply("eq", x, x), tuple(range(x.ndim)))
+
+
+def is_a_number(variable: Variable, start: np.ndarray) -> list[Expr]:
+    """That no step from its parents makes its density NaN, if any could."""
     nodes = in_order([variable.log_prior])
     steps = (x for x in nodes if x.op in PARTIAL or (x.op == "call" and x.data.is_elementwise))
-    return [
-        reduce("all", apply("eq", each, each), tuple(range(each.ndim)))
-        for each in steps
-        if not (each.bounds.finite or each.sources & variable.input.sources)
-    ]
+    own = variable.input
+    risky = [x for x in steps if not (x.bounds.finite or x.sources & own.sources)]
+    if not risky:
+        return []
+    # A NaN is harmless in a branch that is not taken, as in a truncated normal's constant.
+    value = constant(start[variable.coordinates].reshape(own.shape).astype(own.dtype))
+    (density,) = substituted([variable.log_prior], {own: value})
+    return [apply("or", fold("and", list(map(has_no_nan, risky))), has_no_nan(density))]
 
 
-def with_nan_ruled_out(variable: Variable) -> Variable:
+def with_nan_ruled_out(variable: Variable, start: np.ndarray) -> Variable:
     """A sampler rejects such parameters, as it does invalid ones."""
-    if not (conditions := are_numbers(variable)):
+    if not (condition := is_a_number(variable, start)):
         return variable
-    return replace(variable, log_prior=apply("check", variable.log_prior, fold("and", conditions)))
+    return replace(variable, log_prior=apply("check", variable.log_prior, *condition))
 
 
-def conditions_of(variable: Variable) -> list[Expr]:
+def conditions_of(variable: Variable, start: np.ndarray) -> list[Expr]:
     """That its parameters pass PyMC's checks, are numbers, and have any factor that is taken."""
     nodes = [each for each in in_order([variable.log_prior]) if each.sources]
-    checks = [each.args[1] for each in nodes if each.op == "check"] + are_numbers(variable)
+    checks = [each.args[1] for each in nodes if each.op == "check"] + is_a_number(variable, start)
     # Rounding alone can fail a check on the result of matrix algebra.
     plain = [x for x in checks if x.sources and not any(map(is_matrix_algebra, in_order([x])))]
     factors = (each for each in nodes if each.op == "call" and each.data.name == "cholesky")
@@ -67,7 +75,7 @@ def is_imputed(variable: Variable, reading: Reading) -> bool:
 def can_be_invalid(variable: Variable, reading: Reading) -> bool:
     """At draws of the parents. Missing and predicted values belong with the likelihood."""
     target = reading.target
-    conditions = conditions_of(variable)
+    conditions = conditions_of(variable, reading.start)
     if not conditions or variable.name in childless(target) or is_imputed(variable, reading):
         return False
     parents = [each for each in target.variables if each.input.sources & sources_of(conditions)]

@@ -11,6 +11,7 @@ import bayesevidence as be
 from bayesevidence.models import families
 from bayesevidence.models.compat import VERSION
 from bayesevidence.models.problem import read_model
+from bayesevidence.models.validity import can_be_invalid
 from bayesevidence.sampling.draws import prior_draws
 from bayesevidence.settings import Settings
 
@@ -261,6 +262,28 @@ def test_a_mean_that_is_nan_in_part_of_its_prior(log, check, integrate):
         )
 
     check(model, integrate(density, (-12, 3, 200)), 0.005)
+
+
+def test_nan_in_a_branch_that_is_not_taken_costs_no_mass(check, integrate):
+    with pm.Model() as model:
+        u = pm.Normal("u", 0.5, 1)
+        pm.Normal("y", pm.Normal("x", pt.switch(u > 0, pt.sqrt(u), u)), 0.5, observed=-0.4)
+
+    def density(u):
+        mean = np.where(u > 0, abs(u) ** 0.5, u)
+        return stats.norm.logpdf(u, 0.5) + stats.norm.logpdf(-0.4, mean, 1.25**0.5)
+
+    check(model, integrate(density, (-7, 8, 2000)), 0.005)
+
+
+@pytest.mark.parametrize("bounds", [{"lower": 0}, {"upper": 1}, {"lower": 0, "upper": 1}])
+def test_a_truncated_normal_is_valid_under_any_parents(bounds):
+    with pm.Model() as model:
+        mu, sigma = pm.Uniform("mu", 0, 5), pm.HalfNormal("sigma", 1)
+        x = pm.TruncatedNormal("x", mu, sigma, **bounds, shape=3)
+        pm.Normal("y", x, 0.5, observed=[0.3, 0.1, 0.8])
+    reading = read_model(model, np.random.default_rng(0)).reading
+    assert not can_be_invalid(reading.variables[x], reading)
 
 
 @pytest.mark.skipif(not families.MENDED, reason="LKJCorr had another form and constant")
