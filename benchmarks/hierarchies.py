@@ -181,5 +181,5 @@ if __name__ == "__main__":
     evidence(partial(disease_map, 20))  # Loads the compiled loops.
     race(sys.argv[1:] or MODELS)
     if not sys.argv[1:]:
-        on_two_cores("crossed ratings, 73,421 rows")
-        on_two_cores("disease map, 2,025 areas")
+        for name in MODELS:
+            on_two_cores(name)
