@@ -21,6 +21,7 @@ from bayesevidence.models.observed import check_observed
 from bayesevidence.models.prior_mass import PriorMass, prior_mass
 from bayesevidence.models.reading import CHECK_INPUTS, Reading, Symbols
 from bayesevidence.models.upstream_faults import refuse_known_faults
+from bayesevidence.models.validity import with_nan_ruled_out
 from bayesevidence.planner.job import Chains, Job
 from bayesevidence.quiet import quiet
 from bayesevidence.results.fingerprint import Fingerprint
@@ -65,8 +66,16 @@ class Problem:
             each.input.size and not each.log_prior.size for each in self.reading.target.variables
         )
         draw_prior = None if self.mass.names or imputed or self.is_edited else self.reading.simulate
+        # What the mass leaves out must not return when a mixture is split into its components.
+        variables = tuple(
+            with_nan_ruled_out(x, self.reading.start) if x.name in self.mass.names else x
+            for x in self.reading.target.variables
+        )
         return replace(
-            self.reading.target, log_prior_mass=self.mass.log_mass, draw_prior=draw_prior
+            self.reading.target,
+            variables=variables,
+            log_prior_mass=self.mass.log_mass,
+            draw_prior=draw_prior,
         )
 
     @cached_property

@@ -264,6 +264,18 @@ def test_a_mean_that_is_nan_in_part_of_its_prior(log, check, integrate):
     check(model, integrate(density, (-12, 3, 200)), 0.005)
 
 
+def test_one_nan_component_rules_out_the_whole_mixture(check, integrate):
+    with pm.Model() as model:
+        means = pt.stack([pt.log(pm.Normal("median", 1, 1)), 0])
+        pm.Normal("y", pm.NormalMixture("x", w=[0.5, 0.5], mu=means, sigma=1), 0.5, observed=0.1)
+
+    def density(u):
+        both = stats.norm.pdf(0.1, u, 1.25**0.5) + stats.norm.pdf(0.1, 0, 1.25**0.5)
+        return u + stats.truncnorm.logpdf(np.exp(u), -1, np.inf, 1) + np.log(both / 2)
+
+    check(model, integrate(density, (-20, 3, 300)), 0.005)
+
+
 def test_nan_in_a_branch_that_is_not_taken_costs_no_mass(check, integrate):
     with pm.Model() as model:
         u = pm.Normal("u", 0.5, 1)
