@@ -190,7 +190,7 @@ class Integrand:
         if self.maps:
             points = points.copy()
         with np.errstate(all="ignore"):
-            for each in reversed(self.maps):
+            for each in reversed(self.maps) if len(points) else ():
                 each.inward(points)
         return points[:, self.coordinates]
 
