@@ -14,7 +14,7 @@ from bayesevidence.elimination.base import Elimination, columns
 from bayesevidence.elimination.discrete import Enumeration
 from bayesevidence.elimination.kinds import ELIMINATIONS
 from bayesevidence.errors import UnsuitableError
-from bayesevidence.graph import evaluate, sources_of
+from bayesevidence.graph import Expr, evaluate, sources_of
 from bayesevidence.graph.expr import concat, in_order
 from bayesevidence.graph.gradient import NoGradientError
 from bayesevidence.integrand import Integrand
@@ -41,6 +41,7 @@ RISK_FACTOR = 1e4  # What a plan that may miss mass is taken to cost, in multipl
 PREFERRED_UP_TO = 15 * SECOND
 N_HEIGHTS = 200  # Draws at which a prior's density is compared.
 SPIKE = 3.5  # The range of its log that shows a spike. A normal's is 1.4.
+MAX_IMPOSED = 8  # States of each value, at which it is also compared.
 MAX_PRIOR_STATES = 64  # States that set a prior, and are integrated one by one.
 MAX_CHANGE_POINTS = 160
 FEWEST_LATENT = 6  # A shorter variable that could be integrated out counts as a fixed effect.
@@ -112,11 +113,25 @@ def n_prior_states(integrand: Integrand) -> float:
         if summed & target.thresholds and integrand.dim > FEW:
             return count
         left = (x for x in target.variables if x.name in names and not x.support)
-        if priors := [x.log_prior for x in left if x.log_prior.sources & summed]:
-            heights = evaluate(concat(priors), target.guess(N_HEIGHTS, np.random.default_rng(0)))
-            if not (heights.max(0) - np.quantile(heights, 0.1, axis=0) < SPIKE).all():
-                return count
+        priors = [x.log_prior for x in left if x.log_prior.sources & summed]
+        if priors and has_spike(target, concat(priors), step.inner):
+            return count
     return 0
+
+
+def has_spike(target: Target, priors: Expr, inner: np.ndarray) -> bool:
+    """Whether a prior's peak is far above its usual height, or above its peak in some state."""
+    draws = target.guess(N_HEIGHTS, np.random.default_rng(0))
+    heights = evaluate(priors, draws)
+    lows = [np.quantile(heights, 0.1, axis=0)]
+    # A rare slab hardly shows among the draws, so each state is also imposed.
+    bounded = inner[target.discrete[inner] & np.isfinite(target.support[inner]).all(1)]
+    least, greatest = target.support[bounded].T
+    for state in range(int(min((greatest - least).max(initial=-1) + 1, MAX_IMPOSED))):
+        imposed = draws.copy()
+        imposed[:, bounded] = np.minimum(least + state, greatest)
+        lows.append(np.fmax.reduce(evaluate(priors, imposed)))
+    return not (heights.max(0) - np.array(lows) < SPIKE).all()
 
 
 def change_points(target: Target) -> np.ndarray:

@@ -296,8 +296,11 @@ def plan_for(job: Job) -> Plan:
         one_by_one = len(states) * states[len(states) // 2].plan.work
         if one_by_one > COSTLY_SUM:
             return EndsFirst(job, states)
-    # Draws from the prior weigh all the states at once.
     plan = Sum(job, states)
+    # Once the states are together, a route other than draws from the prior could miss a slab.
+    if not is_change_point and choice.n_prior_states(integrand):
+        return plan
+    # Draws from the prior weigh all the states at once.
     return Whole(job) if WORTH_A_PILOT < plan.work > job.unreduced.monte_carlo_work else plan
 
 

@@ -221,3 +221,31 @@ def test_prior_draws_do_not_hide_a_late_change_point(seed, check):
 
     splits = [segment(y[:k]) + segment(y[k:]) + stats.geom.logpmf(k, 0.1) for k in range(1, 500)]
     check(model, special.logsumexp(splits) - special.gammaln(y + 1).sum(), 0.03, random_seed=seed)
+
+
+def test_a_rare_slab_among_selected_predictors(check):
+    """Given the number m of slabs that are included, the predictor is normal."""
+    with pm.Model() as model:
+        included = pm.Bernoulli("included", 0.5, shape=3)
+        slopes = pm.NormalMixture("slopes", w=[0.98, 0.02], mu=0, sigma=[0.001, 1.5], shape=3)
+        shape = pm.Uniform("shape", 1, 16)
+        pm.NegativeBinomial("y", mu=pm.math.exp(2 * included @ slopes), alpha=shape, observed=6)
+    shares = (np.arange(2000) + 0.5) / 2000
+    m = np.arange(4)
+    means = np.exp(3 * np.sqrt(m)[:, None, None] * stats.norm.ppf(shares)[:, None])
+    shapes = 1 + 15 * shares[10::20]
+    given = stats.nbinom.pmf(6, shapes, shapes / (shapes + means)).mean((1, 2))
+    check(model, np.log(stats.binom.pmf(m, 3, 0.01) @ given), 0.02)
+
+
+def test_a_search_from_no_further_start():
+    """No mode is found once the zeros are unmixed, which left nothing to map to a funnel."""
+    with pm.Model() as model:
+        effects = pm.ZeroSumNormal("effects", sigma=pm.HalfNormal("spread", 2), shape=6)
+        means = pm.math.exp(pm.Normal("intercept", 0.5, 0.5) + effects[[0, 0, 3, 3, 3, 4, 4, 4]])
+        counts = [0, 10, 2, 1, 3, 0, 0, 0]
+        pm.ZeroInflatedPoisson("y", psi=pm.Beta("psi", 8, 2), mu=means, observed=counts)
+    for seed in range(3):
+        result = be.evidence(model, random_seed=seed, progressbar=False)
+        # With an indicator for each zero, another route gives -14.847 ± 0.005.
+        assert result.log_evidence == pytest.approx(-14.847, abs=0.04)
